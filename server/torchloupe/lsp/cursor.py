@@ -1,0 +1,99 @@
+"""The expression under the cursor: a name, followed by attributes and plain subscripts."""
+
+from __future__ import annotations
+
+import ast
+import json
+import unicodedata
+from dataclasses import dataclass
+
+from torchloupe.lsp.frame import Frame, Lookup
+from torchloupe.lsp.scopes import Scope
+from torchloupe.lsp.source import Point, Source, end_of, start_of
+
+Path = ast.Name | ast.arg | ast.Attribute | ast.Subscript
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    lookup: Lookup
+    start: Point
+    end: Point
+
+
+def expression_at(frame: Frame, point: Point) -> Expression | None:
+    """What to look up for this point, if the frame can read the very variable that it means."""
+    on_line = [
+        node
+        for node in frame.scopes.of
+        if isinstance(node, Path) and node.lineno <= point.line <= end_of(node).line
+    ]
+    indices = {node.slice for node in on_line if isinstance(node, ast.Subscript)}
+    for node in on_line:
+        if not isinstance(node, ast.Subscript) and (word := word_of(node, frame.source)):
+            start, end = word
+            # A point lies between characters. The one after an index belongs to its bracket.
+            if start <= point < end or (point == end and node not in indices):
+                return expression_of(frame, node)
+    subscripts = [
+        node
+        for node in on_line
+        if isinstance(node, ast.Subscript) and end_of(node.value) <= point <= end_of(node)
+    ]
+    return expression_of(frame, min(subscripts, key=end_of)) if subscripts else None
+
+
+def expression_of(frame: Frame, node: Path) -> Expression | None:
+    scope = frame.scopes.of[node]
+    names: list[str] = []
+    text = None if node.lineno in frame.source.broken_lines else _spell(node, scope, names)
+    if text is None or not (lookup := frame.lookup_for(names, scope)):
+        return None
+    start, end = start_of(node), end_of(node)
+    if isinstance(node, ast.arg):
+        start, end = word_of(node, frame.source) or (start, end)
+    return Expression(text, lookup, start, end)
+
+
+def word_of(node: ast.Name | ast.arg | ast.Attribute, source: Source) -> tuple[Point, Point] | None:
+    """Where a node's identifier stands."""
+    start, end = start_of(node), end_of(node)
+    if isinstance(node, ast.Attribute):
+        name = node.attr
+        start = Point(end.line, end.column - len(name.encode()))
+    elif isinstance(node, ast.arg):
+        name = node.arg
+        end = Point(start.line, start.column + len(name.encode()))
+    else:
+        name = node.id
+    # Before Python 3.12, the positions of nodes inside an f-string can be wrong.
+    is_there = unicodedata.normalize("NFKC", source.text(start, end)) == name
+    return (start, end) if is_there else None
+
+
+def _spell(node: ast.AST, scope: Scope, names: list[str]) -> str | None:
+    """A path on one line, with its variables added to `names`. None for any other expression."""
+    match node:
+        case ast.Name(id=name) | ast.arg(arg=name):
+            names.append(name)
+            return scope.mangle(name)
+        case ast.Attribute():
+            base = _spell(node.value, scope, names)
+            return base and f"{base}.{scope.mangle(node.attr)}"
+        case ast.Subscript():
+            base = _spell(node.value, scope, names)
+            index = _literal(node.slice) or _spell(node.slice, scope, names)
+            return base and index and f"{base}[{index}]"
+    return None
+
+
+def _literal(node: ast.expr) -> str | None:
+    match node:
+        case ast.Constant(value=str(text)):
+            return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(text)
+        case ast.Constant(value=int(number)):
+            return repr(number)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))):
+            return repr(-number)
+    return None

@@ -1,0 +1,144 @@
+"""The real server process, with this file in the editor's place."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+URI = "file:///project/net%20one.py"
+TEXT = "\f\r\ndef f(x):\r\n\ts = '😀'; y = x\r\n\treturn y\r\n"
+STOP = {"id": 7, "uri": URI, "edited": False}
+
+
+class Editor:
+    def __init__(self, process):
+        self.process = process
+        self.stop = STOP
+        self.results = {"scope": {"function": "f", "firstLine": 2, "line": 4}}
+        self.asked = []
+
+    def send(self, **message):
+        body = json.dumps({"jsonrpc": "2.0", **message}).encode()
+        self.process.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+        self.process.stdin.flush()
+
+    def read(self):
+        headers = dict(line.split(b": ") for line in iter(self.process.stdout.readline, b"\r\n"))
+        return json.loads(self.process.stdout.read(int(headers[b"Content-Length"])))
+
+    def until(self, method):
+        """Answer the server until it sends this method; None stands for a response."""
+        while (message := self.read()).get("method") != method:
+            if "id" in message:
+                self.send(id=message["id"], result=self.answer(message))
+        return message
+
+    def answer(self, request):
+        if request["method"] == "torchloupe/ask":
+            question = request["params"]
+            assert question["stop"] == STOP["id"]
+            self.asked.append((question["method"], question["params"]))
+            return self.results.get(question["method"])
+        return self.stop if request["method"] == "torchloupe/stop" else None
+
+    def request(self, method, **params):
+        self.send(id=1, method=method, params=params)
+        return self.until(None)["result"]
+
+    def at(self, method, line, character):
+        return self.request(method, textDocument={"uri": URI}, position=point(line, character))
+
+    def hints(self):
+        whole = {"start": point(0, 0), "end": point(9, 0)}
+        return self.request("textDocument/inlayHint", textDocument={"uri": URI}, range=whole)
+
+
+def point(line, character):
+    return {"line": line, "character": character}
+
+
+@pytest.fixture(scope="module")
+def process():
+    command = [sys.executable, "-m", "torchloupe.lsp"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            editor = Editor(process)
+            editor.request("initialize", capabilities={}, processId=None, rootUri=None)
+            document = {"uri": URI, "languageId": "python", "version": 1, "text": TEXT}
+            editor.send(method="textDocument/didOpen", params={"textDocument": document})
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def editor(process):
+    return Editor(process)
+
+
+def test_hover(editor):
+    editor.results["hover"] = "**y**"
+    assert editor.at("textDocument/hover", 2, 11) == {
+        "contents": {"kind": "markdown", "value": "**y**"},
+        "range": {"start": point(2, 11), "end": point(2, 12)},
+    }
+    assert editor.asked[-1] == ("hover", {"expression": "y", "scope": "frame"})
+
+
+@pytest.mark.parametrize("stop", [None, {**STOP, "uri": "file:///project/other.py"}])
+def test_nothing_is_asked_while_running_or_stopped_in_another_file(editor, stop):
+    editor.stop = stop
+    assert editor.at("textDocument/hover", 2, 11) is None
+    assert editor.at("torchloupe/hasHover", 2, 11) is False
+    assert editor.hints() == []
+    assert editor.asked == []
+
+
+@pytest.mark.parametrize(("result", "expected"), [(True, True), (False, False), (None, False)])
+def test_has_hover(editor, result, expected):
+    editor.results["classify"] = result
+    assert editor.at("torchloupe/hasHover", 3, 8) is expected
+
+
+def test_target(editor):
+    assert editor.at("torchloupe/target", 3, 8) == "y"
+    assert editor.at("torchloupe/target", 3, 3) is None
+
+
+def test_inlay_hints(editor):
+    editor.results["hints"] = ["f32[2]", None, "f32[3]"]
+    hints = [(hint["position"], hint["label"]) for hint in editor.hints()]
+    assert hints == [(point(1, 7), "f32[2]"), (point(2, 12), "f32[3]")]
+    assert editor.asked[-1] == ("hints", {"expressions": ["x", "s", "y"]})
+    editor.stop = {**STOP, "edited": True}
+    assert editor.hints() == []
+
+
+def test_a_cancelled_hover_does_not_disturb_the_next(editor):
+    params = {"textDocument": {"uri": URI}, "position": point(3, 8)}
+    editor.send(id=2, method="textDocument/hover", params=params)
+    question = editor.until("torchloupe/stop")
+    editor.send(method="$/cancelRequest", params={"id": 2})
+    assert "error" in editor.until(None)
+    editor.send(id=question["id"], result=STOP)
+    assert editor.at("torchloupe/target", 3, 8) == "y"
+
+
+def test_diagnostics_last_until_the_stop_changes(editor):
+    source = {"file": "/remote/net.py", "line": 4}
+    finding = {"code": "c", "severity": "warning", "message": "m", "source": source, "uri": URI}
+    editor.results["diagnostics"] = [finding]
+    editor.send(method="torchloupe/stopChanged", params={"filled": True})
+    (shown,) = editor.until("textDocument/publishDiagnostics")["params"]["diagnostics"]
+    assert shown["range"] == {"start": point(3, 1), "end": point(3, 9)}
+    assert (shown["code"], shown["severity"], shown["message"]) == ("c", 2, "m")
+
+    editor.send(method="torchloupe/stopChanged", params={"filled": False})
+    cleared = editor.until("textDocument/publishDiagnostics")["params"]
+    assert cleared == {"uri": URI, "diagnostics": []}
+
+
+def test_the_server_does_not_import_torch():
+    check = "import sys, torchloupe.lsp.server; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
