@@ -1,0 +1,82 @@
+// Builds dist/torchloupe.vsix: the extension, the sidecar's bootstrap and the language server.
+
+import { execFileSync } from "node:child_process";
+import * as fs from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { createVSIX } from "@vscode/vsce";
+import { build } from "esbuild";
+import { writeNotices } from "./notices.mjs";
+import { extension, python, repository, vsix } from "./paths.mjs";
+
+const bundled = join(extension, "bundled");
+const server = join(repository, "server");
+
+fs.rmSync(bundled, { recursive: true, force: true });
+fs.mkdirSync(bundled);
+fs.mkdirSync(dirname(vsix), { recursive: true });
+
+const { metafile } = await build({
+  absWorkingDir: extension,
+  entryPoints: ["src/extension.ts"],
+  outfile: "out/extension.js",
+  bundle: true,
+  platform: "node",
+  target: "node20",
+  external: ["vscode"],
+  metafile: true,
+  logLevel: "warning",
+});
+fs.writeFileSync(join(bundled, "bootstrap.txt"), runPython("-m", "torchloupe.cli.payload"));
+bundleLanguageServer(join(bundled, "lsp"));
+fs.copyFileSync(join(repository, "LICENSE"), join(extension, "LICENSE"));
+writeNotices(Object.keys(metafile.inputs), join(bundled, "lsp"), runPython);
+
+await createVSIX({
+  cwd: extension,
+  packagePath: vsix,
+  dependencies: false,
+  allowMissingRepository: true,
+});
+
+/** Makes a directory that `python -I -S DIRECTORY` runs, with nothing else installed. */
+function bundleLanguageServer(target) {
+  const filter = (path) => basename(path) !== "__pycache__";
+  const code = join(server, "torchloupe", "lsp");
+  fs.cpSync(libraries(), target, { recursive: true, filter });
+  fs.cpSync(code, join(target, "torchloupe", "lsp"), { recursive: true, filter });
+  fs.writeFileSync(join(target, "torchloupe", "__init__.py"), "");
+  fs.copyFileSync(join(code, "__main__.py"), join(target, "__main__.py"));
+}
+
+/** Downloads the pinned libraries, unless the last build left the same ones. */
+function libraries() {
+  const requirements = join(extension, "requirements.txt");
+  const directory = join(extension, "out", "libraries");
+  const stamp = `${directory}.txt`;
+  const wanted = fs.readFileSync(requirements, "utf8");
+  if (!fs.existsSync(stamp) || fs.readFileSync(stamp, "utf8") !== wanted) {
+    fs.rmSync(directory, { recursive: true, force: true });
+    runPython(
+      ...["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"],
+      ...["--no-deps", "--require-hashes", "--only-binary=:all:", "--implementation=py"],
+      ...["--python-version=3.10", "--target", directory, "--requirement", requirements],
+    );
+    fs.writeFileSync(stamp, wanted);
+  }
+  return directory;
+}
+
+function runPython(...args) {
+  try {
+    return execFileSync(python, args, {
+      env: { ...process.env, PYTHONPATH: server },
+      encoding: "utf8",
+      maxBuffer: Infinity,
+      stdio: ["ignore", "pipe", "inherit"],
+    });
+  } catch (error) {
+    console.error(error.message);
+    console.error("Set PYTHON to an interpreter that has pip and this project's dependencies.");
+    process.exit(1);
+  }
+}

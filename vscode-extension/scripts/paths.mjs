@@ -1,0 +1,9 @@
+import { join, resolve } from "node:path";
+
+export const extension = resolve(import.meta.dirname, "..");
+export const repository = resolve(extension, "..");
+export const vsix = join(repository, "dist", "torchloupe.vsix");
+
+const chosen = process.env.PYTHON || join(repository, ".venv", "bin", "python");
+/** A bare name is left for PATH to find. */
+export const python = /[\\/]/.test(chosen) ? resolve(chosen) : chosen;

@@ -1,0 +1,84 @@
+/** Turns what a menu, a link or a keybinding passes to a command into the subject of a query. */
+
+import * as vscode from "vscode";
+import type { Stop } from "../debug/stop";
+import { findIds } from "../ids";
+import { defaultRange } from "../language/debugHover";
+import type { LanguageServer } from "../language/languageServer";
+import { Target } from "../language/lspExtensions";
+import { Node } from "../panel/node";
+import type { Subject } from "../protocol";
+import { promptIds } from "./prompts";
+
+/** What the context menus of Variables and Watch pass. */
+interface VariableContext {
+  variable: { name: string; value: string; evaluateName?: string };
+}
+
+/** Gives undefined where the argument names nothing, as from the palette. */
+export async function subjectOf(
+  argument: unknown,
+  stop: Stop,
+  server: LanguageServer,
+): Promise<Subject | undefined> {
+  if (typeof argument === "string") return { target: argument };
+  if (argument instanceof Node) return rowSubject(argument, stop);
+  if (isVariable(argument)) {
+    const { evaluateName, name } = argument.variable;
+    if (evaluateName) return { target: evaluateName };
+    throw new Error(`The debugger gives no expression for "${name}". Use the entry above it.`);
+  }
+  const target = argument instanceof vscode.Uri ? await atCursor(server) : undefined;
+  return target ? { target } : undefined;
+}
+
+/** Gives undefined if the user backs out of the prompt. */
+export async function idSubjectOf(
+  argument: unknown,
+  stop: Stop,
+  server: LanguageServer,
+): Promise<Subject | undefined> {
+  if (typeof argument === "string") return idSubject(argument);
+  if (isVariable(argument) && !argument.variable.evaluateName) {
+    return { text: argument.variable.value };
+  }
+  if (argument instanceof vscode.Uri) {
+    const text = await atCursor(server);
+    if (text) return idSubject(text);
+  } else if (argument) {
+    const subject = await subjectOf(argument, stop, server);
+    if (subject) return subject;
+  }
+  const text = await promptIds(selectedText().replace(/\s+/g, " "));
+  return text === undefined ? undefined : idSubject(text);
+}
+
+/** Text without ids is taken for an expression only if it is a name or a path, never a call. */
+function idSubject(text: string): Subject {
+  const isPath = /^[\p{L}_][^\s()]*$/u.test(text.trim());
+  return isPath && findIds(text).length === 0 ? { target: text.trim() } : { text };
+}
+
+function rowSubject(node: Node, stop: Stop): Subject {
+  if (node.stop === stop) return { handle: node.row.handle, target: node.name };
+  throw new Error("That row is from an earlier stop. Choose it again.");
+}
+
+function isVariable(argument: unknown): argument is VariableContext {
+  return typeof argument === "object" && argument !== null && "variable" in argument;
+}
+
+function selectedText(): string {
+  const editor = vscode.window.activeTextEditor;
+  return editor?.document.getText(editor.selection).trim() ?? "";
+}
+
+async function atCursor(server: LanguageServer): Promise<string | undefined> {
+  const editor = vscode.window.activeTextEditor;
+  if (!editor || !editor.selection.isEmpty) return selectedText();
+  const { document, selection } = editor;
+  const target = await server.askAt(Target, document, selection.active);
+  if (target !== undefined) return target ?? undefined;
+  const range = defaultRange(document, selection.active);
+  return range && document.getText(range);
+}

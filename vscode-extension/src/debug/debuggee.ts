@@ -1,0 +1,129 @@
+import * as vscode from "vscode";
+import { Channel } from "../channel/channel";
+import type { Carrier } from "../channel/channel";
+import { EvaluateCarrier } from "../channel/evaluateCarrier";
+import { socketCarrier } from "../channel/socketCarrier";
+import { log } from "../log";
+import { expressions, messageOf, RequestError } from "../protocol";
+import type { Connected, Loaded, Settings } from "../protocol";
+import { sidecarSettings } from "../settings";
+import { isRelative, readMappings, toLocalPath } from "./pathMappings";
+
+const ENDED = "The program has ended.";
+
+/** One run of one debugged process: loads its sidecar, and owns the one connection to it. */
+export class Debuggee {
+  readonly startedAt = Date.now();
+  /** Counts resumes and changes of state. Handles from an earlier epoch are stale. */
+  epoch = 0;
+
+  private readonly ending = new AbortController();
+  private loading: Promise<void> | undefined;
+  private connecting: Promise<Channel> | undefined;
+  private channel: Channel | undefined;
+  private applied: Settings | undefined;
+  private directory: Promise<string> | undefined;
+
+  constructor(
+    readonly session: vscode.DebugSession,
+    private readonly bootstrap: string,
+    /** Settings for this run alone, which outrank the user's. */
+    readonly overrides: Partial<Settings> = {},
+  ) {}
+
+  get hasEnded(): boolean {
+    return this.ending.signal.aborted;
+  }
+
+  /** Loads the sidecar, once. After a failure the next call tries again. */
+  load(): Promise<void> {
+    return (this.loading ??= this.sendSidecar().catch((error: unknown) => {
+      if (!(error instanceof RequestError)) this.loading = undefined;
+      throw error;
+    }));
+  }
+
+  /** The open channel, or a new one. Rejects with the reason if there can be none yet. */
+  async connect(): Promise<Channel> {
+    if (this.channel?.isOpen) return this.channel;
+    return (this.connecting ??= this.open().finally(() => (this.connecting = undefined)));
+  }
+
+  /** Sends only the settings that changed, so that a level the program chose itself stays. */
+  async configure(): Promise<void> {
+    await this.sendChanges(await this.connect());
+  }
+
+  /** Where the editor finds a file of the program's machine. */
+  async locate(file: string): Promise<vscode.Uri> {
+    const mappings = readMappings(this.session.configuration.pathMappings);
+    if (mappings.some(isRelative)) this.directory ??= this.evaluate(expressions.workingDirectory);
+    return vscode.Uri.file(toLocalPath(file, mappings, (await this.directory) ?? ""));
+  }
+
+  /** A DAP request that fails when the program ends, even if the adapter never answers. */
+  dap<T>(command: string, args: object): Promise<T> {
+    const { signal } = this.ending;
+    return new Promise((resolve, reject) => {
+      const abandon = () => reject(new RequestError("disconnected", ENDED));
+      if (signal.aborted) return abandon();
+      signal.addEventListener("abort", abandon);
+      void Promise.resolve(this.session.customRequest(command, args) as Thenable<T>)
+        .then(resolve, reject)
+        .finally(() => signal.removeEventListener("abort", abandon));
+    });
+  }
+
+  end(): void {
+    this.ending.abort();
+    this.channel?.close(ENDED);
+  }
+
+  private get settings(): Settings {
+    return { ...sidecarSettings(), ...this.overrides };
+  }
+
+  private async sendSidecar(): Promise<void> {
+    this.applied = this.settings;
+    const answer = await this.evaluate(expressions.load(this.bootstrap, this.applied));
+    const loaded = JSON.parse(answer) as Loaded;
+    if (loaded.state !== "loaded") throw new RequestError("unavailable", loaded.message);
+  }
+
+  private async open(): Promise<Channel> {
+    await this.load();
+    const connected = JSON.parse(await this.evaluate(expressions.connect)) as Connected;
+    if (connected.state !== "ready") throw new RequestError("unavailable", connected.message);
+    const channel = (this.channel = new Channel(await this.carrierFor(connected.socket)));
+    if (this.hasEnded) channel.close(ENDED);
+    log.info(`Connected to "${this.session.name}" by the ${channel.carrier.name} carrier.`);
+    await this.sendChanges(channel).catch((error: unknown) => log.warn(messageOf(error)));
+    return channel;
+  }
+
+  private async carrierFor(socket: string | null): Promise<Carrier> {
+    try {
+      if (socket) return await socketCarrier(socket);
+    } catch (error) {
+      log.info(`The program's socket is out of reach: ${messageOf(error)}`);
+    }
+    return new EvaluateCarrier((expression) => this.evaluate(expression));
+  }
+
+  private async sendChanges(channel: Channel): Promise<void> {
+    const wanted = this.settings;
+    const changes = Object.entries(wanted).filter(
+      ([key, value]) =>
+        JSON.stringify(value) !== JSON.stringify(this.applied?.[key as keyof Settings]),
+    );
+    if (changes.length === 0) return;
+    await channel.request("configure", Object.fromEntries(changes));
+    this.applied = wanted;
+  }
+
+  private async evaluate(expression: string): Promise<string> {
+    // In any other context debugpy resets the warning filters, so that once-only warnings repeat.
+    const args = { expression, context: "repl" };
+    return (await this.dap<{ result: string }>("evaluate", args)).result;
+  }
+}

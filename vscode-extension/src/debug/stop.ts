@@ -1,0 +1,97 @@
+import { setMaxListeners } from "node:events";
+import { setTimeout as delay } from "node:timers/promises";
+import type { DebugProtocol } from "@vscode/debugprotocol";
+import * as vscode from "vscode";
+import { hasCode, RequestError } from "../protocol";
+import type { Method, Params, Result } from "../protocol";
+import type { Debuggee } from "./debuggee";
+
+const RETRIES = { cancelled: 20, disconnected: 1 };
+const RETRY_PAUSE_MS = 25;
+
+let nextId = 1;
+
+/** The selected frame of a stopped torch program, for as long as what it holds stays the same. */
+export class Stop {
+  readonly id = nextId++;
+  private readonly ending = new AbortController();
+  private document: Promise<vscode.Uri | undefined> | undefined;
+
+  constructor(
+    readonly debuggee: Debuggee,
+    readonly threadId: number,
+    readonly frame: number,
+    /** Called when the sidecar knows better than the editor that this stop is over. */
+    private readonly onOvertaken: (stop: Stop, code: "running" | "stale") => void,
+  ) {
+    setMaxListeners(0, this.ending.signal);
+  }
+
+  get signal(): AbortSignal {
+    return this.ending.signal;
+  }
+
+  /** A request that ends with this stop, or earlier by `token`. */
+  async request<M extends Method>(
+    method: M,
+    params: Params<M>,
+    token?: vscode.CancellationToken,
+  ): Promise<Result<M>> {
+    const own = new AbortController();
+    const abort = () => own.abort();
+    if (this.signal.aborted || token?.isCancellationRequested) abort();
+    this.signal.addEventListener("abort", abort);
+    const subscription = token?.onCancellationRequested(abort);
+    try {
+      return await this.persist(method, params, own.signal);
+    } catch (error) {
+      if (own.signal.aborted) throw new RequestError("cancelled", "The request was cancelled.");
+      if (hasCode(error, "running")) this.onOvertaken(this, "running");
+      if (hasCode(error, "stale")) this.onOvertaken(this, "stale");
+      throw error;
+    } finally {
+      this.signal.removeEventListener("abort", abort);
+      subscription?.dispose();
+    }
+  }
+
+  /** The document that the editor shows for this frame. */
+  uri(): Promise<vscode.Uri | undefined> {
+    return (this.document ??= this.findDocument().catch(() => undefined));
+  }
+
+  end(): void {
+    this.ending.abort();
+  }
+
+  /**
+   * The sidecar cancels its reads for each Watch entry and native hover, and a broken frame closes
+   * the channel. Neither ends the stop, so the request is made again.
+   */
+  private async persist<M extends Method>(method: M, params: Params<M>, signal: AbortSignal) {
+    const left = { ...RETRIES };
+    for (;;) {
+      signal.throwIfAborted();
+      try {
+        return await (await this.debuggee.connect()).request(method, params, signal);
+      } catch (error) {
+        if (!hasCode(error, "cancelled", "disconnected")) throw error;
+        if (left[hasCode(error, "cancelled") ? "cancelled" : "disconnected"]-- === 0) throw error;
+        await delay(RETRY_PAUSE_MS, undefined, { signal });
+      }
+    }
+  }
+
+  private async findDocument(): Promise<vscode.Uri | undefined> {
+    type Trace = DebugProtocol.StackTraceResponse["body"];
+    const trace = await this.debuggee.dap<Trace>("stackTrace", { threadId: this.threadId });
+    const source = trace.stackFrames.find((frame) => frame.id === this.frame)?.source;
+    if (!source?.path) return undefined;
+    if (source.sourceReference) {
+      return vscode.debug.asDebugSourceUri(source, this.debuggee.session);
+    }
+    // A notebook's cell comes as a URI. One letter before the colon is a Windows drive.
+    const isUri = /^[a-z][a-z0-9+.-]+:/i.test(source.path);
+    return isUri ? vscode.Uri.parse(source.path) : vscode.Uri.file(source.path);
+  }
+}

@@ -1,0 +1,171 @@
+import * as vscode from "vscode";
+import type { Focus } from "../debug/focus";
+import type { Stop } from "../debug/stop";
+import { log } from "../log";
+import { withoutLinks } from "../plainText";
+import { messageOf } from "../protocol";
+import type { Query, Subject } from "../protocol";
+import { Answer } from "./answers";
+import { Listing } from "./listing";
+import type { Contents } from "./listing";
+import type { Node } from "./node";
+import { Pins } from "./pins";
+import { toneDecorations, treeItem } from "./treeItem";
+
+const VIEW = "torchloupe.panel";
+const EMPTY = "This frame holds nothing of PyTorch's. Select another frame in Call Stack.";
+/** A step usually ends sooner than this, and then the old rows give way directly to the new. */
+const LINGER_MS = 600;
+const INTRODUCED = "panelIntroduced";
+
+/** The view in Run and Debug: what outlasts a stop, and the `Listing` of the current one. */
+export class Panel implements vscode.TreeDataProvider<Node>, vscode.Disposable {
+  private readonly changed = new vscode.EventEmitter<Node | undefined>();
+  readonly onDidChangeTreeData = this.changed.event;
+  private readonly filled = new vscode.EventEmitter<Stop>();
+  /** Fires once for a stop, when the rows in view are finished and slower work may begin. */
+  readonly onDidFill = this.filled.event;
+
+  private readonly view: vscode.TreeView<Node>;
+  private readonly pins: Pins;
+  private readonly expanded = new Map<string, boolean>();
+  private readonly vanished = new Set<string>();
+  private answers: Answer[] = [];
+  private listing: Listing | undefined;
+  private lingering: NodeJS.Timeout | undefined;
+  private readonly subscriptions: vscode.Disposable[];
+
+  constructor(
+    private readonly focus: Focus,
+    private readonly state: vscode.Memento,
+  ) {
+    this.pins = new Pins(state);
+    this.view = vscode.window.createTreeView(VIEW, {
+      treeDataProvider: this,
+      showCollapseAll: true,
+    });
+    this.subscriptions = [
+      this.view,
+      this.view.onDidExpandElement(({ element }) => this.expanded.set(element.path, true)),
+      this.view.onDidCollapseElement(({ element }) => this.expanded.set(element.path, false)),
+      vscode.window.registerFileDecorationProvider(toneDecorations),
+      focus.onDidChange(() => this.follow()),
+    ];
+    this.follow();
+  }
+
+  getTreeItem(node: Node): vscode.TreeItem {
+    return treeItem(node, this.expanded.get(node.path) ?? node.row.open);
+  }
+
+  getParent(node: Node): Node | undefined {
+    return node.parent;
+  }
+
+  async getChildren(parent?: Node): Promise<Node[]> {
+    const { listing } = this;
+    if (!listing || (parent && parent.stop !== listing.stop)) return [];
+    const nodes = await listing.childrenOf(parent);
+    if (parent) return nodes;
+    if (listing !== this.listing) return this.getChildren();
+    if (!listing.stop.signal.aborted) this.describe(listing.title, nodes.length > 0 ? "" : EMPTY);
+    return nodes;
+  }
+
+  /** Asks the sidecar, and shows the answer at the top. */
+  async ask(stop: Stop, query: Query, subject: Subject): Promise<void> {
+    const answer = new Answer(query, subject, stop);
+    await vscode.window.withProgress({ location: { viewId: VIEW } }, () => answer.ask(stop));
+    this.answers = [answer, ...this.answers.filter((other) => !other.repeats(answer))];
+    this.update();
+    await this.reveal((node) => node.answer === answer);
+  }
+
+  /** Dismisses one answer, or all of them. */
+  dismiss(answer?: Answer): void {
+    this.answers = answer ? this.answers.filter((other) => other !== answer) : [];
+    this.update();
+  }
+
+  get pinned(): string[] {
+    return this.pins.expressions;
+  }
+
+  async pin(expression: string): Promise<void> {
+    await this.pins.add(expression);
+    this.update();
+    await this.reveal((node) => node.row.kind === "pins");
+  }
+
+  async unpin(expression: string): Promise<void> {
+    await this.pins.remove(expression);
+    this.update();
+  }
+
+  dispose(): void {
+    clearTimeout(this.lingering);
+    for (const subscription of this.subscriptions) subscription.dispose();
+  }
+
+  private follow(): void {
+    clearTimeout(this.lingering);
+    const { stop } = this.focus;
+    if (stop) this.list(stop);
+    else if (this.focus.isRunning && this.listing) {
+      this.lingering = setTimeout(() => this.clear(), LINGER_MS);
+    } else this.clear();
+  }
+
+  private list(stop: Stop): void {
+    const listing = new Listing(stop, this.contents(stop), (node) => {
+      if (this.listing === listing) this.changed.fire(node);
+    });
+    this.listing = listing;
+    this.changed.fire(undefined);
+    void this.introduce();
+    void (this.view.visible ? listing.childrenOf() : Promise.resolve()).then(() =>
+      listing.backlog.whenQuiet(() => Promise.resolve(this.filled.fire(stop))),
+    );
+  }
+
+  private clear(): void {
+    this.listing = undefined;
+    this.changed.fire(undefined);
+    this.describe("", this.focus.reason);
+    if (!this.focus.debuggee) this.answers = [];
+  }
+
+  private contents(stop: Stop): Contents {
+    const answers = this.answers.filter((answer) => answer.holdsAt(stop));
+    void vscode.commands.executeCommand("setContext", "torchloupe.answered", answers.length > 0);
+    return { answers, pins: this.pins.expressions, vanished: this.vanished };
+  }
+
+  private update(): void {
+    this.listing?.setContents(this.contents(this.listing.stop));
+    this.changed.fire(undefined);
+  }
+
+  private describe(title: string, message: string): void {
+    this.view.description = title;
+    // Setting the message delays the next redraw, even if the text is the same.
+    if (this.view.message !== withoutLinks(message)) this.view.message = withoutLinks(message);
+  }
+
+  private async reveal(matches: (node: Node) => boolean): Promise<void> {
+    const node = (await this.getChildren()).find(matches);
+    try {
+      if (node) await this.view.reveal(node, { expand: true, select: true, focus: false });
+    } catch (error) {
+      // A step in the meantime replaces the node, and its successor is at the top anyway.
+      log.debug(messageOf(error));
+    }
+  }
+
+  /** VS Code adds a view to Run and Debug collapsed, so the first stop in a workspace opens it. */
+  private async introduce(): Promise<void> {
+    if (this.state.get(INTRODUCED)) return;
+    await this.state.update(INTRODUCED, true);
+    await vscode.commands.executeCommand(`${VIEW}.focus`, { preserveFocus: true });
+  }
+}

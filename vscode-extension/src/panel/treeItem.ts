@@ -1,0 +1,89 @@
+import * as vscode from "vscode";
+import { baseName } from "../debug/pathMappings";
+import type { Row, Tone } from "../protocol";
+import type { Node } from "./node";
+
+const ICONS: Record<string, string | undefined> = {
+  answer: "search",
+  call: "call-outgoing",
+  container: "symbol-array",
+  context: "location",
+  error: "error",
+  finding: "warning",
+  group: "list-tree",
+  hook: "plug",
+  id: "key",
+  link: "arrow-right",
+  module: "symbol-class",
+  node: "git-commit",
+  note: "info",
+  optimizer: "settings-gear",
+  page: "ellipsis",
+  pins: "pinned",
+  slot: "symbol-numeric",
+  tensor: "symbol-field",
+  value: "symbol-constant",
+};
+
+const FINDING_ICONS: Partial<Record<Tone, string>> = { error: "error", note: "info" };
+
+const COLOURS: Record<Tone, string> = {
+  muted: "descriptionForeground",
+  note: "editorInfo.foreground",
+  warning: "list.warningForeground",
+  error: "list.errorForeground",
+};
+
+const TONE_SCHEME = "torchloupe-tone";
+
+/** How a row is drawn. Every text is a plain string, which VS Code never reads as markup. */
+export function treeItem(node: Node, expanded: boolean): vscode.TreeItem {
+  const { row } = node;
+  const { Collapsed, Expanded, None } = vscode.TreeItemCollapsibleState;
+  const item = new vscode.TreeItem(row.label, row.expandable ? Collapsed : None);
+  if (row.expandable && expanded) item.collapsibleState = Expanded;
+  // VS Code keeps the expansion of an id that it knows, so a new default needs a new id.
+  item.id = `${node.path}:${Number(row.expandable)}${Number(row.open)}`;
+
+  const place = row.source && `${baseName(row.source.file)}:${row.source.line}`;
+  item.description = [row.detail, row.pending && "…", place].filter(Boolean).join("  ");
+  const fullPlace = row.source && `${row.source.file}:${row.source.line}`;
+  item.tooltip = [row.label, row.detail, fullPlace].filter(Boolean).join("\n");
+  item.accessibilityInformation = { label: `${row.label} ${item.description}`.trim() };
+  item.iconPath = icon(row);
+  item.contextValue = abilities(node).join(" ");
+  if (row.tone) item.resourceUri = vscode.Uri.from({ scheme: TONE_SCHEME, path: `/${row.tone}` });
+  if (row.source && !row.expandable) {
+    item.command = { command: "torchloupe.goToSource", title: "Go to Source", arguments: [node] };
+  }
+  return item;
+}
+
+/** A file decoration is the only way to colour a tree item's label. */
+export const toneDecorations: vscode.FileDecorationProvider = {
+  provideFileDecoration: (uri) =>
+    uri.scheme === TONE_SCHEME ? { color: colour(uri.path.slice(1) as Tone) } : undefined,
+};
+
+function colour(tone: Tone): vscode.ThemeColor {
+  return new vscode.ThemeColor(COLOURS[tone]);
+}
+
+function icon({ kind, tone }: Row): vscode.ThemeIcon | undefined {
+  const name = (kind === "finding" && tone && FINDING_ICONS[tone]) || ICONS[kind];
+  // With a resource and no icon of its own, a row would get the icon of a file.
+  if (!name) return tone ? new vscode.ThemeIcon("circle-small-filled", colour(tone)) : undefined;
+  return new vscode.ThemeIcon(name, tone ? colour(tone) : undefined);
+}
+
+/** The words that the menus in package.json test for. */
+function abilities(node: Node): string[] {
+  return [
+    ...node.row.actions,
+    node.name !== undefined && "named",
+    node.objectId !== undefined && "identified",
+    node.row.source && "located",
+    node.pin !== undefined && "pinned",
+    node.answer && "answer",
+  ].filter((word) => typeof word === "string");
+}

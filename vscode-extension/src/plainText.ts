@@ -1,0 +1,11 @@
+/** Keeps the program's text from being read as markup by the parts of VS Code that parse it. */
+
+/** For quick picks, which draw `$(name)` as an icon. */
+export function withoutIcons(text: string): string {
+  return text.replace(/\$\([\w~-]+\)/g, "\\$&");
+}
+
+/** For notifications, which turn `[text](command:…)` into a link and know no escape. */
+export function withoutLinks(text: string): string {
+  return text.replaceAll("](", "]\u200b(");
+}

@@ -1,0 +1,127 @@
+/** The sidecar's protocol, as docs/protocol.md defines it. */
+
+export const VERSION = 1;
+export const MAX_FRAME_BYTES = 32 * 1024 * 1024;
+
+export type Handle = number | string;
+export type Query = "show" | "hooks" | "lineage" | "calls" | "whois" | "grad" | "findings";
+export type Tone = "muted" | "note" | "warning" | "error";
+export type RecordLevel = "off" | "modules" | "ops";
+
+export interface Source {
+  file: string;
+  line: number;
+}
+
+export interface Row {
+  kind: string;
+  label: string;
+  detail: string;
+  source: Source | null;
+  data: { name?: unknown; id?: unknown };
+  key: string;
+  handle: Handle;
+  expandable: boolean;
+  open: boolean;
+  pending: boolean;
+  tone: Tone | null;
+  actions: string[];
+}
+
+export interface Titled {
+  title: string;
+  rows: Row[];
+}
+
+/** What a query is about. With none of these, it is about the whole process. */
+export interface Subject {
+  target?: string;
+  handle?: Handle;
+  text?: string;
+}
+
+export interface Settings {
+  record: RecordLevel;
+  variables: boolean;
+  silence: string[];
+}
+
+export interface Diagnostic {
+  code: string;
+  severity: string;
+  message: string;
+  source: Source;
+}
+
+export type Loaded = { state: "loaded" } | { state: "unsupported"; message: string };
+
+export type Connected =
+  | { state: "ready"; socket: string | null }
+  | { state: "no-torch" | "unsupported"; message: string };
+
+type AtCursor = { frame: number; expression: string; scope: "frame" | "global" };
+
+/** Each method's parameters and result. */
+export interface Methods {
+  panel: [{ frame: number }, Titled];
+  query: [{ frame: number; query: Query } & Subject, Titled];
+  children: [{ handle: Handle }, Row[]];
+  refine: [{ handle: Handle }, Row];
+  choices: [{ frame: number; query: Query }, { expression: string; detail: string }[]];
+  classify: [AtCursor, boolean];
+  hover: [AtCursor, string | null];
+  hints: [{ frame: number; expressions: string[] }, (string | null)[]];
+  scope: [{ frame: number }, { function: string; firstLine: number; line: number }];
+  diagnostics: [{ frame: number }, Diagnostic[]];
+  configure: [Partial<Settings>, null];
+  status: [Record<string, never>, Record<string, string | number | null>];
+}
+
+export type Method = keyof Methods;
+export type Params<M extends Method> = Methods[M][0];
+export type Result<M extends Method> = Methods[M][1];
+
+export interface Reply {
+  v: number;
+  id: number | null;
+  result?: unknown;
+  error?: { code: ErrorCode; message: string };
+}
+
+/** The sidecar's codes, and two that arise on this side of the channel. */
+export type ErrorCode =
+  "running" | "stale" | "cancelled" | "protocol" | "internal" | "disconnected" | "unavailable";
+
+/** A request that got no result. Its message is fit to show to the user. */
+export class RequestError extends Error {
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): boolean {
+  return error instanceof RequestError && codes.includes(error.code);
+}
+
+/** Whether a request failed only because the program moved on, which needs no message. */
+export function isOvertaken(error: unknown): boolean {
+  return hasCode(error, "running", "stale", "cancelled");
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+const ENTRY = '__import__("sys").modules["_torchloupe.sidecar.entry"]';
+
+/** The expressions that travel in DAP. Arguments are base64, so no text can become code. */
+export const expressions = {
+  load: (bootstrap: string, settings: Settings) =>
+    `${bootstrap}("${Buffer.from(JSON.stringify(settings)).toString("base64")}")`,
+  connect: `${ENTRY}.connect()`,
+  carry: (frames: Buffer) => `${ENTRY}.carry("${frames.toString("base64")}")`,
+  workingDirectory: '__import__("os").getcwd()',
+};

@@ -1,0 +1,129 @@
+import assert from "node:assert/strict";
+import { until } from "./until.mjs";
+
+/** The Torchloupe view, as it is drawn. */
+export class Panel {
+  constructor(editor) {
+    this.editor = editor;
+    const title = editor.page.locator(".pane-header .title", { hasText: /^Torchloupe$/i });
+    this.pane = editor.page.locator(".pane", { has: title });
+  }
+
+  /** The rows in view, from the top. */
+  rows() {
+    return this.pane.locator(".monaco-list-row").evaluateAll((elements) =>
+      elements
+        .map((element) => ({
+          index: Number(element.dataset.index),
+          level: Number(element.getAttribute("aria-level")),
+          expanded: element.getAttribute("aria-expanded"),
+          label: element.querySelector(".label-name")?.textContent ?? "",
+          detail: element.querySelector(".label-description")?.textContent ?? "",
+        }))
+        .sort((a, b) => a.index - b.index),
+    );
+  }
+
+  /** The title, the message and the rows, one a line and indented by level. */
+  async text() {
+    const head = await this.pane.locator(".pane-header .description, .message").allInnerTexts();
+    const rows = (await this.rows()).map(({ level, label, detail }) =>
+      `${"  ".repeat(level - 1)}${label}  ${detail}`.trimEnd(),
+    );
+    return [...head, ...rows].join("\n");
+  }
+
+  shows(...patterns) {
+    return until(async () => {
+      const text = await this.text();
+      for (const pattern of patterns) assert.match(text, pattern);
+      return text;
+    });
+  }
+
+  lacks(pattern) {
+    return until(async () => assert.doesNotMatch(await this.text(), pattern));
+  }
+
+  /** The row at a path of labels, each a string or a pattern. A path may skip levels. */
+  find(...path) {
+    return until(async () => {
+      let rows = await this.rows();
+      let found;
+      for (const step of path) {
+        found = rows.find(({ label }) => (step.test ? step.test(label) : label === step));
+        if (!found) assert.fail(`no row ${path.join(" > ")} in\n${await this.text()}`);
+        const { index, level } = found;
+        const next = rows.find((row) => row.index > index && row.level <= level);
+        rows = rows.filter((row) => row.index > index && row.index < (next?.index ?? Infinity));
+      }
+      const element = this.pane.locator(`.monaco-list-row[data-index="${found.index}"]`);
+      return { ...found, element, below: rows };
+    });
+  }
+
+  /** Expands each row along a path. */
+  async expand(...path) {
+    for (let depth = 1; depth <= path.length; depth++)
+      await this.toggle(path.slice(0, depth), true);
+  }
+
+  collapse(...path) {
+    return this.toggle(path, false);
+  }
+
+  async toggle(path, open) {
+    await until(async () => {
+      const { element, expanded } = await this.find(...path);
+      if (expanded !== String(open)) await element.locator(".monaco-tl-twistie").click();
+      await until(async () => {
+        const row = await this.find(...path);
+        assert.equal(row.below.length > 0, open, `${path.join(" > ")} did not open or close`);
+      }, 5000);
+    });
+  }
+
+  /** Chooses from a row's context menu. */
+  choose(item, ...path) {
+    return this.editor.choose(item, async () => {
+      const { element } = await this.find(...path);
+      await element.locator(".label-name").click({ button: "right" });
+    });
+  }
+
+  /** The text of the newest answer, once it matches. Then all answers are dismissed. */
+  async takeAnswer(...patterns) {
+    const text = await until(async () => {
+      const first = this.pane.locator('.monaco-list-row[data-index="0"] .codicon-search');
+      assert.equal(await first.count(), 1, `no answer in\n${await this.text()}`);
+      const { label, below } = await this.find(/./);
+      const answer = [label, ...below.map((row) => `${row.label}  ${row.detail}`)].join("\n");
+      for (const pattern of patterns) assert.match(answer, pattern);
+      return answer;
+    });
+    await this.editor.command("torchloupe.dismissAll");
+    await this.pane.locator(".monaco-list-row .codicon-search").waitFor({ state: "detached" });
+    return text;
+  }
+
+  /** Widens the side bar, hides these views of Run and Debug, and moves the panel's top edge. */
+  async enlarge({ width, hide, top }) {
+    for (const view of hide) await this.editor.command(`workbench.debug.${view}View.removeView`);
+    const side = await this.editor.page.locator(".part.sidebar").boundingBox();
+    await this.drag([side.x + side.width, side.y + 50], [side.x + width, side.y + 50]);
+    if (top === undefined) return;
+    await until(async () => {
+      const { x, y } = await this.pane.boundingBox();
+      if (y > top + 5) await this.drag([x + 100, y], [x + 100, top]);
+      assert.ok(y <= top + 5, "the panel did not grow");
+    });
+  }
+
+  async drag(from, to) {
+    const { mouse } = this.editor.page;
+    await mouse.move(...from);
+    await mouse.down();
+    await mouse.move(...to, { steps: 2 });
+    await mouse.up();
+  }
+}

@@ -1,0 +1,33 @@
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+MARKUP = "$(bug) [run](command:workbench.action.quit) <b>bold</b> **x**"
+
+
+def count(limit):
+    total = limit + 1
+    return total  # count
+
+
+def other():
+    x = "another function's variable"
+    return x
+
+
+def main():
+    many = [torch.full((2,), float(index)) for index in range(1000)]
+    odd = {MARKUP: nn.Linear(2, 3)}
+    größe = ("😀", torch.zeros(5, 7))
+    x = torch.ones(2, 3)
+    x = x.reshape(6)
+    broken = torch.tensor([1.0, float("nan")])
+    count(len(größe))  # stop
+    while not Path(__file__).with_name("go").exists():
+        time.sleep(0.05)
+    print(len(many), len(odd), x, broken)
+
+
+main()
