@@ -18,7 +18,7 @@ export interface Row {
   label: string;
   detail: string;
   source: Source | null;
-  data: { name?: unknown; id?: unknown };
+  data: { name?: unknown; frame?: unknown; id?: unknown };
   key: string;
   handle: Handle;
   expandable: boolean;

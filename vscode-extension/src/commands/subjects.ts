@@ -60,7 +60,7 @@ function idSubject(text: string): Subject {
 }
 
 function rowSubject(node: Node, stop: Stop): Subject {
-  if (node.stop === stop) return { handle: node.row.handle, target: node.name };
+  if (node.stop === stop) return { handle: node.row.handle, target: node.expression };
   throw new Error("That row is from an earlier stop. Choose it again.");
 }
 

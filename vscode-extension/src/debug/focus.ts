@@ -89,7 +89,10 @@ export class Focus implements vscode.Disposable {
       if (this.selection !== selection) return;
       if (hasCode(error, "unavailable")) return this.show(undefined, messageOf(error));
       log.error(`Could not connect: ${messageOf(error)}`);
-      this.show(undefined, `Torchloupe could not reach this program. ${messageOf(error)}`);
+      // The debugger reports a failure as a whole traceback.
+      const cause = messageOf(error).trim().split("\n").at(-1);
+      const remedy = "The Torchloupe output has the details.";
+      this.show(undefined, `Torchloupe could not reach this program (${cause}). ${remedy}`);
     }
   }
 

@@ -91,7 +91,9 @@ export class Stop {
       return vscode.debug.asDebugSourceUri(source, this.debuggee.session);
     }
     // A notebook's cell comes as a URI. One letter before the colon is a Windows drive.
-    const isUri = /^[a-z][a-z0-9+.-]+:/i.test(source.path);
-    return isUri ? vscode.Uri.parse(source.path) : vscode.Uri.file(source.path);
+    if (!/^[a-z][a-z0-9+.-]+:/i.test(source.path)) return vscode.Uri.file(source.path);
+    // Under SSH, WSL or a container, the path is as the window knows it, not as extensions do.
+    const uri = vscode.Uri.parse(source.path);
+    return uri.scheme === "vscode-remote" ? uri.with({ scheme: "file", authority: "" }) : uri;
   }
 }

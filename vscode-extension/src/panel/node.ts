@@ -21,10 +21,14 @@ export class Node {
     this.path = `${parent?.path ?? ""}/${JSON.stringify(key)}`;
   }
 
-  /** The expression for this row's object. */
   get name(): string | undefined {
     const { name } = this.row.data;
     return this.pin ?? (typeof name === "string" && name ? name : undefined);
+  }
+
+  /** The name, unless it holds only in another frame, where it may mean another object here. */
+  get expression(): string | undefined {
+    return this.pin ?? (this.row.data.frame ? undefined : this.name);
   }
 
   get objectId(): string | undefined {

@@ -81,6 +81,7 @@ function abilities(node: Node): string[] {
   return [
     ...node.row.actions,
     node.name !== undefined && "named",
+    node.pin === undefined && node.expression !== undefined && "pinnable",
     node.objectId !== undefined && "identified",
     node.row.source && "located",
     node.pin !== undefined && "pinned",

@@ -5,6 +5,7 @@ import { request } from "node:http";
 import { join, resolve } from "node:path";
 import { json } from "node:stream/consumers";
 import { Panel } from "./panel.mjs";
+import { descendants } from "./processes.mjs";
 import { until } from "./until.mjs";
 
 /** How long one try at a mouse gesture gets. A redraw under the pointer can swallow one. */
@@ -93,6 +94,11 @@ export class Editor {
     return this.page.locator(".debug-top-stack-frame-line").first().waitFor({ state: "attached" });
   }
 
+  async step() {
+    await this.command("workbench.action.focusActiveEditorGroup");
+    await this.page.keyboard.press("F10");
+  }
+
   stopDebugging() {
     return until(async () => {
       const isActive = await this.host(async (vscode) => {
@@ -178,6 +184,63 @@ export class Editor {
       .join("\n")
       .replace(/[\u00a0\u200a]/g, " ")
       .replace(/\u200c/g, "");
+  }
+
+  sourceShows(...patterns) {
+    return until(async () => {
+      const text = await this.sourceText();
+      for (const pattern of patterns) assert.match(text, pattern);
+    });
+  }
+
+  cursorIsAt(file, marked) {
+    const { path, line } = this.locate(file, marked);
+    return until(async () => {
+      const place = await this.host(({ window: { activeTextEditor: active } }) => [
+        active?.document.uri.fsPath,
+        active?.selection.active.line,
+      ]);
+      assert.deepEqual(place, [path, line]);
+    });
+  }
+
+  terminalShows(expected) {
+    return until(async () => {
+      await this.host((vscode) => vscode.window.activeTerminal?.show(true));
+      const lines = await this.page.locator(".xterm-rows > div").allTextContents();
+      const text = lines.join("\n").replaceAll("\u00a0", " ");
+      assert.match(text, expected);
+      return text;
+    });
+  }
+
+  /** Ctrl+clicks the last place at which the terminal shows this text at the end of a line. */
+  async followTerminalLink(text) {
+    const span = this.page.locator(".xterm-rows span", { hasText: text }).last();
+    await until(async () => {
+      const { x, y, width, height } = await span.boundingBox();
+      await this.page.mouse.move(5, 5);
+      await this.page.mouse.move(x + width - 20, y + height / 2, { steps: 2 });
+      await this.page.getByText(/Resolve id.*click/).waitFor({ timeout: GESTURE_MS });
+    });
+    await this.page.keyboard.down("ControlOrMeta");
+    await this.page.mouse.down();
+    await this.page.mouse.up();
+    await this.page.keyboard.up("ControlOrMeta");
+  }
+
+  async statusShows(...patterns) {
+    await until(async () => {
+      await this.command("notifications.clearAll");
+      await this.host((vscode) => void vscode.commands.executeCommand("torchloupe.showStatus"));
+      const text = await this.page.locator(".notification-list-item-message").first().textContent();
+      for (const pattern of patterns) assert.match(text, pattern);
+    });
+    await this.command("notifications.clearAll");
+  }
+
+  languageServers() {
+    return descendants(this.pid).filter(({ command }) => command.endsWith("bundled/lsp"));
   }
 
   notified(expected) {

@@ -51,7 +51,7 @@ export class Panel {
       let rows = await this.rows();
       let found;
       for (const step of path) {
-        found = rows.find(({ label }) => (step.test ? step.test(label) : label === step));
+        found = rows.find((row) => matches(row, step));
         if (!found) assert.fail(`no row ${path.join(" > ")} in\n${await this.text()}`);
         const { index, level } = found;
         const next = rows.find((row) => row.index > index && row.level <= level);
@@ -106,12 +106,29 @@ export class Panel {
     return text;
   }
 
-  /** Widens the side bar, hides these views of Run and Debug, and moves the panel's top edge. */
-  async enlarge({ width, hide, top }) {
+  /** Scrolls down, or with -1 up, until a row with this label is well in view. */
+  async scrollTo(label, direction = 1) {
+    await this.pane.locator(".monaco-list").hover();
+    await until(async () => {
+      await this.editor.page.mouse.wheel(0, direction * 400);
+      const rows = await this.rows();
+      assert.ok(
+        rows.some((row) => matches(row, label)),
+        `no row ${label}`,
+      );
+    });
+  }
+
+  /** Widens the side bar, and hides these views of Run and Debug. */
+  async enlarge({ width, hide }) {
     for (const view of hide) await this.editor.command(`workbench.debug.${view}View.removeView`);
     const side = await this.editor.page.locator(".part.sidebar").boundingBox();
     await this.drag([side.x + side.width, side.y + 50], [side.x + width, side.y + 50]);
-    if (top === undefined) return;
+  }
+
+  /** Opens the panel, and drags its upper edge up to `top`. */
+  async grow(top = 520) {
+    await this.editor.command("torchloupe.panel.focus", { preserveFocus: true });
     await until(async () => {
       const { x, y } = await this.pane.boundingBox();
       if (y > top + 5) await this.drag([x + 100, y], [x + 100, top]);
@@ -126,4 +143,8 @@ export class Panel {
     await mouse.move(...to, { steps: 2 });
     await mouse.up();
   }
+}
+
+function matches({ label }, wanted) {
+  return typeof wanted === "string" ? label === wanted : wanted.test(label);
 }

@@ -4,7 +4,12 @@ const vscode = require("vscode");
 
 exports.activate = (context) => {
   const python = process.env.DRIVER_PYTHON;
+  const children = (globalThis.childSessions = new Set());
   context.subscriptions.push(
+    vscode.debug.onDidStartDebugSession(
+      (session) => session.parentSession && children.add(session),
+    ),
+    vscode.debug.onDidTerminateDebugSession((session) => children.delete(session)),
     vscode.debug.registerDebugAdapterDescriptorFactory("debugpy", {
       createDebugAdapterDescriptor: ({ configuration: { connect } }) =>
         connect

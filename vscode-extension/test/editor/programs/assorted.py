@@ -9,7 +9,7 @@ MARKUP = "$(bug) [run](command:workbench.action.quit) <b>bold</b> **x**"
 
 def count(limit):
     total = limit + 1
-    return total  # count
+    return total
 
 
 def other():
@@ -19,12 +19,15 @@ def other():
 
 def main():
     many = [torch.full((2,), float(index)) for index in range(1000)]
-    odd = {MARKUP: nn.Linear(2, 3)}
+    layer = nn.Linear(2, 3)
+    odd = {MARKUP: layer, MARKUP + "!": nn.ReLU()}
     größe = ("😀", torch.zeros(5, 7))
     x = torch.ones(2, 3)
     x = x.reshape(6)
     broken = torch.tensor([1.0, float("nan")])
-    count(len(größe))  # stop
+    address = id(broken)
+    print("😀😀😀", größe[1])
+    count(address)  # stop
     while not Path(__file__).with_name("go").exists():
         time.sleep(0.05)
     print(len(many), len(odd), x, broken)

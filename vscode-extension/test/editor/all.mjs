@@ -1,0 +1,43 @@
+// The editor tests. They share one editor, and each suite runs one program in it.
+
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { after, afterEach, describe, test } from "node:test";
+import { extension } from "../../scripts/paths.mjs";
+import { launchEditor } from "./launch.mjs";
+import { assorted } from "./suites/assorted.mjs";
+import { commands } from "./suites/commands.mjs";
+import { distilgpt2 } from "./suites/distilgpt2.mjs";
+import { firstRun } from "./suites/firstRun.mjs";
+import { lateLoading } from "./suites/lateLoading.mjs";
+import { remote } from "./suites/remote.mjs";
+import { workers } from "./suites/workers.mjs";
+import { findTools } from "./tools.mjs";
+
+const SUITES = { firstRun, commands, assorted, remote, workers, distilgpt2, lateLoading };
+
+const tools = findTools();
+if (tools.missing && process.env.CI === "true") throw new Error(tools.missing);
+if (tools.missing) {
+  test("editor tests", { skip: tools.missing }, () => {});
+} else {
+  const editor = await launchEditor(tools, { viewport: { width: 1500, height: 1500 } });
+  await editor.panel.enlarge({ width: 650, hide: ["watchExpressions", "breakPoints"] });
+  const chosen = process.argv.slice(2);
+  describe("in real VS Code", () => {
+    after(() => editor.close());
+    afterEach((t) => t.passed || keepPicture(editor, t.name));
+    for (const [name, suite] of Object.entries(SUITES)) {
+      if (chosen.length === 0 || chosen.includes(name)) {
+        const skip = suite === remote && process.platform !== "linux" && "it needs Linux's /proc";
+        describe(name, { skip }, () => suite(editor));
+      }
+    }
+  });
+}
+
+async function keepPicture(editor, name) {
+  const directory = join(extension, "out", "failures");
+  mkdirSync(directory, { recursive: true });
+  await editor.page.screenshot({ path: join(directory, `${name.replace(/\W+/g, "-")}.png`) });
+}

@@ -1,0 +1,121 @@
+import assert from "node:assert/strict";
+import { rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { before, test } from "node:test";
+import { until } from "../until.mjs";
+
+const FILE = "assorted.py";
+
+export function assorted(editor) {
+  const { panel, page } = editor;
+
+  before(async () => {
+    await editor.debug(FILE);
+    await panel.grow();
+    await panel.shows(/broken +f32\[2\]/);
+  });
+
+  test("a new run has the level of the settings again", async () => {
+    await editor.statusShows(/record: modules/);
+  });
+
+  test("a NaN stands out in colour", async () => {
+    await panel.shows(/broken .*1 NaN/);
+    const colour = async (label) =>
+      (await panel.find("Tensors", label)).element
+        .locator(".label-name")
+        .evaluate((name) => globalThis.getComputedStyle(name).color);
+    await until(async () => assert.notEqual(await colour("broken"), await colour("x")));
+  });
+
+  test("a long list is paged", async () => {
+    await panel.expand("Tensors", "many");
+    await panel.shows(/\[3\] +f32\[2\] +all 3/);
+    await panel.scrollTo(/^100 … 199$/);
+    await panel.expand(/^100 … 199$/);
+    await panel.shows(/\[100\] +f32\[2\] +all 100/);
+    await panel.scrollTo("Tensors", -1);
+    await panel.collapse("Tensors", "many");
+  });
+
+  test("a hint stands only beside the binding that made the value", async () => {
+    await editor.sourceShows(/x = torch\.ones/, /x +f32\[6\] *= x\.reshape/);
+  });
+
+  test("hovers are right after wide characters, and never show another function's variable", async () => {
+    await editor.hover(FILE, "größe[1‸])", /f32\[5, 7\]/);
+    await editor.hover(FILE, "return ‸x", /f32\[6\]|tensor/, "debug");
+  });
+
+  test("markup in a name stays text", async () => {
+    const name = 'odd["$(bug) [run](command:workbench.action.quit) <b>bold</b> **x**"]';
+    const { element } = await panel.find("Modules", /^odd\["\$\(bug\) \[run\]\(.*<b>bold/);
+    assert.equal(await element.locator(".codicon-bug, b").count(), 0);
+    await editor.palette("Show Hooks on This Module");
+    const other = name.replace('"]', '!"]');
+    await editor.quickRow(other).click();
+    assert.ok((await panel.takeAnswer(/No hooks/)).includes(other));
+
+    const hover = await editor.hover(FILE, "la‸yer = ", /Linear/);
+    assert.ok((await hover.innerText()).includes(name));
+    assert.deepEqual(await hover.locator("a").allInnerTexts(), ["Hooks", "Calls"]);
+  });
+
+  test("Resolve id on a variable, and its hover", async () => {
+    const name = page.locator(".debug-variables .name", { hasText: /^address\b/ });
+    await editor.choose("Resolve id", () => name.click({ button: "right" }));
+    await panel.takeAnswer(/broken/);
+    await editor.hover(FILE, "addr‸ess = ", /broken/);
+  });
+
+  test("the panel and the hints reload after a console evaluation", async () => {
+    await editor.evaluate("x.resize_(4)");
+    await panel.shows(/^ +x +f32\[4\]/m);
+    await editor.sourceShows(/x +f32\[4\]/);
+  });
+
+  test("the language server comes back after it is killed", async () => {
+    const [server] = editor.languageServers();
+    process.kill(server.pid, "SIGKILL");
+    await editor.evaluate("x.resize_(3)");
+    await panel.shows(/^ +x +f32\[3\]/m);
+    await editor.hover(FILE, "bro‸ken = ", /1 NaN/);
+    await editor.sourceShows(/x +f32\[3\]/);
+    assert.equal(editor.languageServers().length, 1);
+  });
+
+  test("while the language server hangs, the debugger's hover is back", async (t) => {
+    const [server] = editor.languageServers();
+    process.kill(server.pid, "SIGSTOP");
+    t.after(() => process.kill(server.pid, "SIGCONT"));
+    await editor.hover(FILE, "bro‸ken = ", /nan/i, "debug");
+  });
+
+  test("a wrong interpreter costs the hovers alone, and says how to mend it", async () => {
+    await editor.set("torchloupe.interpreter", join(editor.root, "no-python"));
+    await editor.notified(/not a working Python.*torchloupe\.interpreter/);
+    await editor.hover(FILE, "bro‸ken = ", /nan/i, "debug");
+    await editor.command("torchloupe.showHooks", "layer");
+    await panel.takeAnswer(/No hooks/);
+    await editor.set("torchloupe.interpreter", undefined);
+    await editor.hover(FILE, "bro‸ken = ", /1 NaN/);
+  });
+
+  test("the panel follows the selected frame", async () => {
+    await editor.command("workbench.action.debug.stepInto");
+    await panel.shows(/· count/, /holds nothing of PyTorch's/);
+    await editor.command("workbench.action.debug.callStackDown");
+    await panel.shows(/· main/, /broken +f32\[2\]/);
+  });
+
+  test("while the program runs the panel says so, and the hints are gone", async (t) => {
+    await editor.command("workbench.action.debug.continue");
+    await panel.shows(/The program is running/);
+    assert.deepEqual(await panel.rows(), []);
+    await until(async () => assert.doesNotMatch(await editor.sourceText(), /f32/));
+    const signal = join(editor.workspace, "go");
+    writeFileSync(signal, "");
+    t.after(() => rmSync(signal));
+    await panel.shows(/Start debugging/);
+  });
+}

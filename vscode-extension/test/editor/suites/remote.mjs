@@ -1,0 +1,60 @@
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { copyFileSync, mkdirSync } from "node:fs";
+import { createInterface } from "node:readline";
+import { join } from "node:path";
+import { after, before, test } from "node:test";
+import { python } from "../../../scripts/paths.mjs";
+import { killTree } from "../processes.mjs";
+
+/** Attaches to a copy of the example that lies elsewhere, and whose socket cannot be reached. */
+export function remote(editor) {
+  const { panel } = editor;
+  let program;
+
+  before(async () => {
+    const remoteRoot = join(editor.root, "elsewhere");
+    mkdirSync(remoteRoot);
+    copyFileSync(join(editor.workspace, "train.py"), join(remoteRoot, "train.py"));
+    program = spawn(python, [join(editor.workspace, "listen.py"), join(remoteRoot, "train.py")], {
+      cwd: remoteRoot,
+      // This path leads elsewhere for each process, as a path on another host would.
+      env: { ...process.env, TMPDIR: "/proc/self/cwd" },
+      stdio: ["ignore", "pipe", "ignore"],
+    });
+    const [port] = await once(createInterface(program.stdout), "line");
+    await editor.prepare("train.py");
+    await editor.startDebugging({
+      request: "attach",
+      connect: { host: "127.0.0.1", port: Number(port) },
+      pathMappings: [{ localRoot: editor.workspace, remoteRoot: "." }],
+    });
+    await editor.stopped();
+    await panel.grow();
+  });
+
+  after(() => program && killTree(program.pid));
+
+  test("the panel and hovers work through the evaluate carrier", async () => {
+    await panel.shows(/logits +f32\[16, 10\] .*σ/);
+    await editor.statusShows(/carrier: evaluate/);
+    await editor.hover("train.py", "log‸its =", /f32\[16, 10\]/);
+  });
+
+  test("source links follow pathMappings", async () => {
+    await panel.choose("Go to Source", "Modules", "model");
+    await editor.cursorIsAt("train.py", "def forward");
+  });
+
+  test("a program that dies mid-request leaves nothing waiting", async () => {
+    process.kill(program.pid, "SIGSTOP");
+    const asked = editor.command("torchloupe.showAllHooks");
+    await panel.pane.locator(".monaco-progress-container.active").waitFor({ state: "attached" });
+    process.kill(program.pid, "SIGKILL");
+    await asked;
+    await editor.notified(/program (has ended|moved on)|did not carry/);
+    await panel.shows(/Start debugging/);
+    assert.deepEqual(await panel.rows(), []);
+  });
+}
