@@ -167,7 +167,8 @@ export class Editor {
       await this.page.mouse.move(5, 5);
       await this.page.keyboard.press("Escape");
       const [x, y] = await this.pointAt(file, marked);
-      await this.page.mouse.move(x + 1, y);
+      // VS Code ignores a pointer that comes back to the character that it last rested on.
+      await this.page.mouse.move(x - 10, y);
       await this.page.mouse.move(x, y);
       await until(
         async () => assert.match((await hover.allInnerTexts()).join(), expected),
@@ -221,7 +222,9 @@ export class Editor {
       const { x, y, width, height } = await span.boundingBox();
       await this.page.mouse.move(5, 5);
       await this.page.mouse.move(x + width - 20, y + height / 2, { steps: 2 });
-      await this.page.getByText(/Resolve id.*click/).waitFor({ timeout: GESTURE_MS });
+      await this.page
+        .locator(".monaco-hover", { hasText: "Resolve id" })
+        .waitFor({ timeout: GESTURE_MS });
     });
     await this.page.keyboard.down("ControlOrMeta");
     await this.page.mouse.down();

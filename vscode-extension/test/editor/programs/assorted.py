@@ -27,10 +27,10 @@ def main():
     broken = torch.tensor([1.0, float("nan")])
     address = id(broken)
     print("😀😀😀", größe[1])
-    count(address)  # stop
+    count(3)  # stop
     while not Path(__file__).with_name("go").exists():
         time.sleep(0.05)
-    print(len(many), len(odd), x, broken)
+    print(len(many), len(odd), x, address)
 
 
 main()

@@ -32,7 +32,8 @@ export function assorted(editor) {
     await panel.expand("Tensors", "many");
     await panel.shows(/\[3\] +f32\[2\] +all 3/);
     await panel.scrollTo(/^100 … 199$/);
-    await panel.expand(/^100 … 199$/);
+    await panel.pane.getByText("100 … 199").click();
+    await panel.scrollTo("[100]");
     await panel.shows(/\[100\] +f32\[2\] +all 100/);
     await panel.scrollTo("Tensors", -1);
     await panel.collapse("Tensors", "many");
@@ -91,7 +92,8 @@ export function assorted(editor) {
     await editor.hover(FILE, "bro‸ken = ", /nan/i, "debug");
   });
 
-  test("a wrong interpreter costs the hovers alone, and says how to mend it", async () => {
+  test("a wrong interpreter costs the hovers alone, and says how to mend it", async (t) => {
+    t.after(() => editor.set("torchloupe.interpreter", undefined));
     await editor.set("torchloupe.interpreter", join(editor.root, "no-python"));
     await editor.notified(/not a working Python.*torchloupe\.interpreter/);
     await editor.hover(FILE, "bro‸ken = ", /nan/i, "debug");

@@ -55,11 +55,14 @@ export function commands(editor) {
     await panel.takeAnswer(/^Lineage of logits\n[^]*model\.head/);
   });
 
-  test("Show All Hooks, Show Calls and Why Is .grad None?", async () => {
+  test("Show All Hooks and Show Calls", async () => {
     await editor.palette("Show All Hooks");
     await panel.takeAnswer(/on model\.left\[1\]/, /on model\.right/);
     await panel.choose("Show Calls", "Modules", "model");
     await panel.takeAnswer(/^Calls of model\n/, /\[16, 3, 8, 8\]/);
+  });
+
+  test("Why Is .grad None?", async () => {
     await panel.choose("Why Is .grad None?", "Tensors", "logits");
     await panel.takeAnswer(/leaf/);
   });
