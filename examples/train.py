@@ -5,7 +5,7 @@ from torch import nn
 
 
 class TwoBranches(nn.Module):
-    def __init__(self, classes=10):
+    def __init__(self, classes=5):
         super().__init__()
         self.left = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU())
         self.right = nn.Conv2d(3, 6, 3)
@@ -28,6 +28,10 @@ class Recorder:
         self.outputs[id(module)] = output.detach().clone()
 
 
+def make_batch(size):
+    return {"images": torch.randn(size, 3, 8, 8), "labels": torch.randint(5, (size,))}
+
+
 def main():
     torch.manual_seed(0)
     model = TwoBranches()
@@ -37,7 +41,7 @@ def main():
     model.right.register_forward_hook(recorder.save)
 
     for step in range(3):
-        batch = {"images": torch.randn(16, 3, 8, 8), "labels": torch.randint(10, (16,))}
+        batch = make_batch(16)
         logits = model(batch["images"])
         loss = nn.functional.cross_entropy(logits, batch["labels"])
         optimizer.zero_grad()

@@ -5,7 +5,7 @@ import type { Node } from "./node";
 
 const ICONS: Record<string, string | undefined> = {
   answer: "search",
-  call: "call-outgoing",
+  call: "layers",
   container: "symbol-array",
   context: "location",
   error: "error",

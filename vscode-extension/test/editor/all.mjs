@@ -8,13 +8,14 @@ import { launchEditor } from "./launch.mjs";
 import { assorted } from "./suites/assorted.mjs";
 import { commands } from "./suites/commands.mjs";
 import { distilgpt2 } from "./suites/distilgpt2.mjs";
+import { findings } from "./suites/findings.mjs";
 import { firstRun } from "./suites/firstRun.mjs";
 import { lateLoading } from "./suites/lateLoading.mjs";
 import { remote } from "./suites/remote.mjs";
 import { workers } from "./suites/workers.mjs";
 import { findTools } from "./tools.mjs";
 
-const SUITES = { firstRun, commands, assorted, remote, workers, distilgpt2, lateLoading };
+const SUITES = { firstRun, commands, assorted, findings, remote, workers, distilgpt2, lateLoading };
 
 const tools = findTools();
 if (tools.missing && process.env.CI === "true") throw new Error(tools.missing);

@@ -12,11 +12,13 @@ if (tools.missing) throw new Error(tools.missing);
 const images = join(repository, "docs", "images");
 mkdirSync(images, { recursive: true });
 
-const editor = await launchEditor(tools, { viewport: { width: 1500, height: 800 }, scale: 1.5 });
+const editor = await launchEditor(tools, { viewport: { width: 1500, height: 740 }, scale: 1.5 });
 const { panel, page } = editor;
 try {
   const hide = ["variables", "watchExpressions", "breakPoints"];
-  await panel.enlarge({ width: 690, hide });
+  await panel.enlarge({ width: 740, hide });
+  await editor.set("breadcrumbs.enabled", false);
+  await editor.set("workbench.tree.indent", 16);
   await example();
   await distilgpt2();
 } finally {
@@ -35,6 +37,7 @@ async function example() {
 
 async function distilgpt2() {
   const file = await stopInBlock(editor);
+  await editor.set("editor.hover.above", false);
   await editor.command("workbench.action.closePanel");
   await panel.shows(/hidden_states .*σ/);
   await ask("torchloupe.showLineage", "hidden_states");

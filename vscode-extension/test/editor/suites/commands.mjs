@@ -62,11 +62,6 @@ export function commands(editor) {
     await panel.takeAnswer(/^Calls of model\n/, /\[16, 3, 8, 8\]/);
   });
 
-  test("Why Is .grad None?", async () => {
-    await panel.choose("Why Is .grad None?", "Tensors", "logits");
-    await panel.takeAnswer(/leaf/);
-  });
-
   test("a wrong expression gets its reason", async () => {
     await editor.command("torchloupe.showHooks", "modle");
     await panel.takeAnswer(/modle.*not defined|no variable.*modle/i);
@@ -115,7 +110,7 @@ export function commands(editor) {
     await panel.shows(/^Ids in/m);
 
     await editor.step();
-    await panel.shows(/^Pinned\n +model\.head\.bias\.grad +f32\[10\]/m);
+    await panel.shows(/^Pinned\n +model\.head\.bias\.grad +f32\[5\]/m);
     await panel.lacks(/^Ids in (?!scope)/m);
     await panel.takeAnswer(/^Hooks on model\.right\n1 forward/);
     await panel.choose("Unpin Expression", "Pinned", "model.head.bias.grad");

@@ -31,7 +31,7 @@ export function firstRun(editor) {
     await panel.shows(new RegExp(`train.py:${line} · main`));
     await panel.grow();
     await panel.shows(
-      /logits +f32\[16, 10\] .*μ .*σ .*← model\.head/,
+      /logits +f32\[16, 5\] .*μ .*σ .*← model\.head/,
       /batch\["labels"\] +i64\[16\]/,
       /model +TwoBranches/,
       /optimizer +AdamW/,
@@ -39,7 +39,7 @@ export function firstRun(editor) {
   });
 
   test("a tensor's hover needs no Alt, and has a histogram", async () => {
-    const hover = await editor.hover("train.py", "log‸its =", /f32\[16, 10\][^]*model\.head/);
+    const hover = await editor.hover("train.py", "log‸its =", /f32\[16, 5\][^]*model\.head/);
     await until(async () => assert.ok(await hover.locator("img").evaluate((i) => i.naturalWidth)));
     await editor.hover("train.py", 'model(batch["im‸ages"])', /f32\[16, 3, 8, 8\]/);
     await editor.hover("train.py", "model.left[1‸]", /BatchNorm2d[^]*Recorder\.save/);
@@ -51,11 +51,11 @@ export function firstRun(editor) {
   });
 
   test("inlay hints give shapes", async () => {
-    await editor.sourceShows(/logits +f32\[16, 10\] *= model/, /loss +f32\[\] *= nn/);
+    await editor.sourceShows(/logits +f32\[16, 5\] *= model/, /loss +f32\[\] *= nn/);
     await editor.set("torchloupe.inlayHints", false);
     await until(async () => assert.doesNotMatch(await editor.sourceText(), /f32/));
     await editor.set("torchloupe.inlayHints", undefined);
-    await editor.sourceShows(/logits +f32\[16, 10\]/);
+    await editor.sourceShows(/logits +f32\[16, 5\]/);
   });
 
   test("lineage names the modules", async () => {
@@ -69,7 +69,7 @@ export function firstRun(editor) {
     assert.match((await panel.find("head", "bias", "grad")).detail, /^None/);
     const { line } = editor.locate("train.py", "optimizer.step()");
     await editor.step();
-    await panel.shows(new RegExp(`train.py:${line + 1} `), /^ +grad +f32\[10\] .*σ/m);
+    await panel.shows(new RegExp(`train.py:${line + 1} `), /^ +grad +f32\[5\] .*σ/m);
     assert.equal((await panel.find("logits")).expanded, "false");
     await panel.collapse("Modules", "model");
   });

@@ -37,9 +37,9 @@ export function remote(editor) {
   after(() => program && killTree(program.pid));
 
   test("the panel and hovers work through the evaluate carrier", async () => {
-    await panel.shows(/logits +f32\[16, 10\] .*σ/);
+    await panel.shows(/logits +f32\[16, 5\] .*σ/);
     await editor.statusShows(/carrier: evaluate/);
-    await editor.hover("train.py", "log‸its =", /f32\[16, 10\]/);
+    await editor.hover("train.py", "log‸its =", /f32\[16, 5\]/);
   });
 
   test("source links follow pathMappings", async () => {
