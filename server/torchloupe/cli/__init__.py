@@ -1,0 +1,1 @@
+"""`torchloupe run` and `attach`: a debug client that prints what the editor would show."""

@@ -1,0 +1,1 @@
+"""Live torch objects to plain records, without changing them."""

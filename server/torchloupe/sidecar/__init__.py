@@ -1,0 +1,1 @@
+"""What runs beside debugpy in the debugged process. Only this package knows pydevd."""

@@ -1,0 +1,1 @@
+"""Records to rows and Markdown. All wording that is not a finding lives here."""

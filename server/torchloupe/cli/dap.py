@@ -1,0 +1,102 @@
+"""A client of the Debug Adapter Protocol."""
+
+import itertools
+import json
+import queue
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import IO, Any
+
+Body = dict[str, Any]
+
+
+class DebuggerError(Exception):
+    """The debugger refused a request."""
+
+
+class Disconnected(DebuggerError):
+    def __init__(self) -> None:
+        super().__init__("the program ended before it answered")
+
+
+class DapClient:
+    def __init__(self, reader: IO[bytes], writer: IO[bytes], hang_up: Callable[[], None]) -> None:
+        self.events: queue.SimpleQueue[tuple[str, Body]] = queue.SimpleQueue()
+        self._reader, self._writer, self._hang_up = reader, writer, hang_up
+        self._numbers = itertools.count(1)
+        self._waiting: dict[int, Future[Body]] = {}
+        self._lock = threading.Lock()
+        self._open = True
+        threading.Thread(target=self._read, daemon=True).start()
+
+    @classmethod
+    def connect(cls, host: str, port: int) -> "DapClient":
+        link = socket.create_connection((host, port), timeout=10)
+        link.settimeout(None)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+        def hang_up() -> None:
+            with link:
+                link.shutdown(socket.SHUT_RDWR)
+
+        return cls(link.makefile("rb"), link.makefile("wb"), hang_up)
+
+    def request(self, command: str, **arguments: Any) -> Body:
+        return self.send(command, **arguments).result()
+
+    def send(self, command: str, **arguments: Any) -> "Future[Body]":
+        future: Future[Body] = Future()
+        with self._lock:
+            number = next(self._numbers)
+            message = {"seq": number, "type": "request", "command": command, "arguments": arguments}
+            body = json.dumps(message).encode()
+            try:
+                if not self._open:
+                    raise BrokenPipeError
+                self._waiting[number] = future
+                self._writer.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+                self._writer.flush()
+            except (OSError, ValueError):
+                self._waiting.pop(number, None)
+                future.set_exception(Disconnected())
+        return future
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._writer.close()
+        with suppress(OSError):
+            self._hang_up()
+
+    def _read(self) -> None:
+        with suppress(OSError, ValueError, KeyError), self._reader:
+            while (message := self._next_message()) is not None:
+                if message["type"] == "event":
+                    self.events.put((message["event"], message.get("body") or {}))
+                    if message["event"] == "terminated":
+                        self._fail_waiting(keep_open=True)
+                elif future := self._waiting.pop(message.get("request_seq", 0), None):
+                    if message["success"]:
+                        future.set_result(message.get("body") or {})
+                    else:
+                        future.set_exception(
+                            DebuggerError(message.get("message", "no reason given"))
+                        )
+        self._fail_waiting(keep_open=False)
+        self.events.put(("terminated", {}))
+
+    def _fail_waiting(self, *, keep_open: bool) -> None:
+        with self._lock:
+            self._open = keep_open
+            while self._waiting:
+                self._waiting.popitem()[1].set_exception(Disconnected())
+
+    def _next_message(self) -> Body | None:
+        length = None
+        while line := self._reader.readline().strip():
+            name, _, value = line.partition(b":")
+            if name.lower() == b"content-length":
+                length = int(value)
+        return None if length is None else dict(json.loads(self._reader.read(length)))

@@ -1,0 +1,141 @@
+"""The real function behind a hook, and what it captures."""
+
+import dis
+import functools
+import inspect
+from dataclasses import dataclass
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from typing import Any
+
+from .objects import (
+    MISSING,
+    class_attribute,
+    class_name,
+    derives_from,
+    instance_dict,
+    is_a,
+    type_name,
+)
+from .sources import Source, is_torch
+
+_MAX_WRAPPERS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    source: Source | None
+    wrappers: tuple[str, ...]  # Outermost first.
+    captures: tuple[tuple[str, Any], ...]
+    codes: tuple[CodeType, ...]  # Of each wrapper that is written in Python, then its own.
+
+
+def definition(function: Any) -> Source | None:
+    return unwrap(function, captured=False).source
+
+
+def unwrap(hook: Any, *, captured: bool = True) -> Function:
+    wrappers: list[str] = []
+    captures: list[tuple[str, Any]] = []
+    codes: list[CodeType] = []
+    bound: list[Any] = []  # Arguments that go to the function's first parameters.
+    owner = None
+    for _ in range(_MAX_WRAPPERS):
+        if is_a(hook, functools.partial):
+            wrappers.append("partial")
+            bound[:0] = vars(functools.partial)["args"].__get__(hook)
+            captures += vars(functools.partial)["keywords"].__get__(hook).items()
+            hook = vars(functools.partial)["func"].__get__(hook)
+        elif type(hook) is MethodType:
+            owner = hook.__self__
+            bound.insert(0, owner)
+            hook = hook.__func__
+        elif type(hook) is FunctionType:
+            codes.append(hook.__code__)
+            inner = _wrapped_function(hook)
+            if inner is None:
+                break
+            wrappers.append(inner[0])
+            hook = inner[1]
+        elif derives_from(hook, "_WrappedHook"):
+            hook = instance_dict(hook).get("hook")
+        elif type(call := class_attribute(type(hook), "__call__")) is FunctionType:
+            hook = MethodType(call, hook)
+        else:
+            break
+    if type(hook) is not FunctionType:
+        return Function(_native_name(hook), None, tuple(wrappers), tuple(captures), tuple(codes))
+    code = hook.__code__
+    names = code.co_varnames[: code.co_argcount]
+    for position, value in enumerate(bound):
+        captures.append((names[position] if position < len(names) else f"args[{position}]", value))
+    return Function(
+        _name(hook, owner),
+        Source(code.co_filename, code.co_firstlineno),
+        tuple(wrappers),
+        (*captures, *_captured_by(hook)) if captured else (),
+        tuple(codes),
+    )
+
+
+def closure(function: FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:  # Not assigned yet.
+            continue
+    return found
+
+
+def _wrapped_function(function: FunctionType) -> tuple[str, Any] | None:
+    code, held = function.__code__, closure(function)
+    if is_torch(code.co_filename) and code.co_name in ("inner_hook", "wrapped_fn") and "fn" in held:
+        return f"multi-grad hook ({'all' if code.co_name == 'inner_hook' else 'any'})", held["fn"]
+    inner = vars(function).get("__wrapped__")
+    # functools.wraps can be applied to a function that never calls the one it is named after.
+    if inner is not None and any(value is inner for value in held.values()):
+        return code.co_name, inner
+    if code.co_argcount == 0 and code.co_flags & inspect.CO_VARARGS:  # A bare `def wrapper(*args)`.
+        callees = [v for v in held.values() if type(v) is FunctionType or type(v) is MethodType]
+        if len(callees) == 1 and callees[0] is not function:
+            return code.co_name, callees[0]
+    return None
+
+
+def _name(function: FunctionType, owner: object) -> str:
+    """From the code, because `functools.wraps` copies `__qualname__` from another function."""
+    code = function.__code__
+    if owner is not None:
+        return f"{class_name(owner) if is_a(owner, type) else type_name(owner)}.{code.co_name}"
+    name: str = getattr(code, "co_qualname", code.co_name)
+    return name.rpartition("<locals>.")[2]
+
+
+def _native_name(hook: object) -> str:
+    if type(hook) is BuiltinFunctionType:
+        return hook.__qualname__
+    return class_name(hook) if is_a(hook, type) else type_name(hook)
+
+
+def _captured_by(function: FunctionType) -> list[tuple[str, Any]]:
+    code = function.__code__
+    found = list(closure(function).items())
+    names = code.co_varnames[: code.co_argcount]
+    found += zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+    found += (function.__kwdefaults__ or {}).items()
+    used = [op.argval for op in dis.get_instructions(code) if op.opname.endswith("_GLOBAL")]
+    for name in dict.fromkeys(used):
+        value = function.__globals__.get(name, MISSING)
+        if value is not MISSING:
+            found.append((name, value))
+    return [(name, value) for name, value in found if name != "__class__"]
+
+
+def bound_method(owner: object, name: str) -> Any:
+    """What `owner.name` would give for a plain method, or else the owner."""
+    stored = instance_dict(owner).get(name, MISSING)
+    if stored is not MISSING:
+        return stored
+    method = class_attribute(type(owner), name)
+    return MethodType(method, owner) if type(method) is FunctionType else owner

@@ -1,0 +1,71 @@
+"""The torch objects inside containers and plain objects."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+from . import torch_private
+from .members import Member, members
+from .objects import is_a
+from .reading import checkpoint
+
+MAX_DEPTH = 6
+
+Path = tuple[tuple[Any, Member], ...]  # Each step's owner, and the member taken.
+
+
+@dataclass
+class Holdings:
+    found: list[Path] = field(default_factory=list)
+    complete: bool = True
+
+    @property
+    def objects(self) -> Iterator[Any]:
+        return (path[-1][1].value for path in self.found)
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return [value for value in self.objects if is_a(value, torch.Tensor)]
+
+
+def search(start: Any, budget: int, depth: int = MAX_DEPTH) -> Holdings:
+    """Breadth first, looking at `budget` members at most, and never into a torch object."""
+    holdings = Holdings()
+    seen = {id(start)}
+    queue: deque[tuple[Any, Path]] = deque([(start, ())])
+    while queue:
+        checkpoint()
+        owner, path = queue.popleft()
+        held = list(islice(members(owner), budget))
+        budget -= len(held)
+        for member in held:
+            if is_torch_object(member.value):
+                holdings.found.append((*path, (owner, member)))
+            elif id(member.value) not in seen and len(path) + 1 < depth:
+                seen.add(id(member.value))
+                queue.append((member.value, (*path, (owner, member))))
+        if budget <= 0:
+            holdings.complete = False
+            break
+    return holdings
+
+
+def held_tensors(start: Any) -> Holdings:
+    return search(start, 20_000)
+
+
+def is_torch_object(value: object) -> bool:
+    kinds = (torch.Tensor, nn.Module, torch.optim.Optimizer)
+    return issubclass(type(value), kinds) or torch_private.is_node(value)
+
+
+def is_code(value: object) -> bool:
+    return issubclass(
+        type(value), (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType)
+    )

@@ -1,0 +1,52 @@
+"""How a read fails and how it is cancelled."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+# Tests set this, so that a fault of ours raises instead of becoming a row.
+STRICT = os.environ.get("TORCHLOUPE_STRICT") == "1"
+
+_local = threading.local()
+
+
+class Unreadable(Exception):
+    """One thing cannot be read. The message tells the user why."""
+
+
+class Cancelled(BaseException):
+    """The read must end now. It is no Exception, so nothing mistakes it for an unreadable value."""
+
+
+@contextmanager
+def cancellable(is_cancelled: Callable[[], bool]) -> Iterator[None]:
+    _local.is_cancelled = is_cancelled
+    try:
+        yield
+    finally:
+        _local.is_cancelled = None
+
+
+def checkpoint() -> None:
+    """Long loops call this between blocks: the program waits for it before it moves."""
+    is_cancelled = getattr(_local, "is_cancelled", None)
+    if is_cancelled is not None and is_cancelled():
+        raise Cancelled
+
+
+def reason_for(error: Exception) -> str:
+    """What to tell the user about a failed read."""
+    if isinstance(error, Unreadable):
+        return str(error)
+    if STRICT:
+        raise error
+    return f"Torchloupe could not read this ({first_line(error)})"
+
+
+def first_line(error: BaseException) -> str:
+    """An exception's type and message, without calling a `__str__` of the program's."""
+    arguments = vars(BaseException)["args"].__get__(error)
+    text = next((part for part in arguments if type(part) is str), "").strip().partition("\n")[0]
+    name: str = vars(type)["__name__"].__get__(type(error))
+    return f"{name}: {text[:300]}" if text else name

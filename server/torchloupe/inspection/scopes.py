@@ -1,0 +1,87 @@
+"""The variables of stack frames."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from types import FrameType
+from typing import Any
+
+from .objects import is_a
+from .sources import Source, is_debugger
+
+
+@dataclass(eq=False)
+class Scope:
+    frame: FrameType
+
+    @property
+    def function(self) -> str:
+        return self.frame.f_code.co_name
+
+    @property
+    def source(self) -> Source:
+        return Source(self.frame.f_code.co_filename, self.frame.f_lineno or 0)
+
+    @cached_property
+    def locals(self) -> dict[str, Any]:
+        return _variables(self.frame.f_locals)
+
+    @cached_property
+    def globals(self) -> dict[str, Any]:
+        return _variables(self.frame.f_globals)
+
+    @cached_property
+    def visible(self) -> dict[str, Any]:
+        """What a name means here: locals first, then the globals that none of them hides."""
+        hidden = local_names(self.frame)
+        rest = {k: v for k, v in self.globals.items() if k not in hidden and k not in self.locals}
+        return {**self.locals, **rest}
+
+
+def stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def local_names(frame: FrameType) -> set[str]:
+    code = frame.f_code
+    if not code.co_flags & inspect.CO_OPTIMIZED:
+        return set()
+    return {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+
+
+def release_locals(read: set[int]) -> None:
+    """Empties the copies that reading `f_locals` left on this thread's frames, given by id.
+
+    Before Python 3.13 a frame keeps that copy, and with it tensors that the program goes on to
+    delete. The frame that a debugger is stopped in is spared: its copy is written back on resuming.
+    """
+    if sys.version_info >= (3, 13):
+        return
+    callee_is_debugger = True
+    for frame in stack(sys._getframe(1)):
+        file = frame.f_code.co_filename
+        if id(frame) in read and not callee_is_debugger and (names := local_names(frame)):
+            copy = frame.f_locals
+            # The frame, `copy` and this call; one more, and the program holds `locals()`.
+            if sys.getrefcount(copy) == 3:
+                for name in names:
+                    copy.pop(name, None)
+        callee_is_debugger = is_debugger(file)
+
+
+def _variables(namespace: Any) -> dict[str, Any]:
+    if is_a(namespace, dict):
+        pairs = list(dict.items(namespace))
+    elif type(namespace).__name__ == "FrameLocalsProxy":
+        pairs = list(namespace.items())
+    else:  # A class body's custom namespace.
+        pairs = []
+    return {
+        name: value
+        for name, value in pairs
+        if type(name) is str and name.isidentifier() and not name.startswith("__")
+    }

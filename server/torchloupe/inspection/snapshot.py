@@ -1,0 +1,101 @@
+"""One frame of one stop, and what has been learnt about it. It must not outlive the stop."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from types import FrameType
+from typing import Any
+
+import torch
+
+from . import tensors, torch_private
+from .graph import Graph, Vertex, Walker, graph_carrier
+from .names import Names
+from .objects import is_a
+from .scopes import Scope
+from .sources import is_torch
+from .tensors import Extent
+from .thread_state import ThreadState
+
+
+class Snapshot:
+    def __init__(
+        self,
+        selected: FrameType,
+        stack: Sequence[FrameType],
+        thread: ThreadState,
+        elsewhere: Sequence[FrameType] = (),
+        *,
+        prefer_own_code: bool = False,
+    ) -> None:
+        """`stack` is the thread's, innermost first; `elsewhere` are frames of other threads."""
+        self.stack = [Scope(frame) for frame in stack]
+        self.scope = next((s for s in self.stack if s.frame is selected), None) or Scope(selected)
+        self.others = [Scope(frame) for frame in elsewhere]
+        self.thread = thread
+        self.prefer_own_code = prefer_own_code  # For source links, over lines in libraries.
+        rest = [scope for scope in self.stack if scope is not self.scope]
+        self.names = Names(self.scope, self.others + rest)
+        self.walker = Walker()
+        self.unnamed: dict[int, Any] = {}  # Objects of the program that an id led to.
+
+    @cached_property
+    def tensors(self) -> list[torch.Tensor]:
+        return self.names.of_type(torch.Tensor)
+
+    @cached_property
+    def modules(self) -> list[torch.nn.Module]:
+        return self.names.of_type(torch.nn.Module)
+
+    @cached_property
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        return self.names.of_type(torch.optim.Optimizer)
+
+    @cached_property
+    def extents(self) -> list[tuple[torch.Tensor, Extent]]:
+        found = ((tensor, tensors.extent(tensor)) for tensor in self.tensors)
+        return [(tensor, extent) for tensor, extent in found if extent is not None]
+
+    def sharing_memory(self, tensor: torch.Tensor) -> list[tuple[torch.Tensor, bool]]:
+        """The other named tensors on its storage, and whether each one's span meets its own."""
+        own = tensors.extent(tensor)
+        found = []
+        for other, extent in self.extents if own else ():
+            if own is None or other is tensor:
+                continue
+            if extent.storage == own.storage:
+                found.append((other, extent.start < own.stop and own.start < extent.stop))
+            elif own.pointer and extent.pointer:  # Two storages over one NumPy array.
+                gap = extent.pointer - own.pointer
+                if extent.start - extent.stop < gap < own.stop - own.start:
+                    found.append((other, True))
+        return found
+
+    @cached_property
+    def backward_roots(self) -> list[torch.Tensor]:
+        """The tensors of the innermost backward that is running."""
+        for scope in self.stack + self.others:
+            if scope.function == "_engine_run_backward" and is_torch(scope.source.file):
+                roots = scope.locals.get("t_outputs", ())
+                return [root for root in roots if is_a(root, torch.Tensor)]
+        return []
+
+    @cached_property
+    def graph_tensors(self) -> list[torch.Tensor]:
+        """The tensors on the stack that have a history."""
+        return [t for t in self.backward_roots + self.tensors if graph_carrier(t) is not None]
+
+    @cached_property
+    def whole_graph(self) -> Graph:
+        return self.walker.walk(self.graph_tensors)
+
+    @cached_property
+    def _tensor_by_vertex(self) -> dict[tuple[Vertex, int], torch.Tensor]:
+        found: dict[tuple[Vertex, int], torch.Tensor] = {}
+        for tensor, vertex in zip(self.graph_tensors, self.whole_graph.roots, strict=False):
+            if graph_carrier(tensor) is tensor and self.names.best(tensor) is not None:
+                found.setdefault((vertex, torch_private.field(tensor, "output_nr")), tensor)
+        return found
+
+    def tensor_from(self, vertex: Vertex, output: int = 0) -> torch.Tensor | None:
+        """The named tensor whose `grad_fn` this is."""
+        return self._tensor_by_vertex.get((vertex, output))

@@ -1,0 +1,169 @@
+"""From any kind of tensor to a plain array that is safe to compute on, or to the reason why not.
+
+The order of the checks matters: several kinds segfault or hang if an earlier one is skipped.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.nn.parameter import UninitializedTensorMixin
+
+from . import torch_private
+from .objects import attributes, derives_from, is_a, type_name
+from .reading import Unreadable, checkpoint, first_line
+from .thread_state import ThreadState
+from .torch_private import TensorBase, field
+
+MAX_ELEMENTS = 2**32
+MAX_CONVERTED = 2**26  # For kinds that must be copied whole before they can be read.
+STREAM_PATIENCE = 5.0
+
+
+@dataclass(frozen=True)
+class Values:
+    array: torch.Tensor  # Detached, dense and within its storage.
+    zeros: int = 0  # The elements that a sparse tensor does not store.
+    caveat: str | None = None  # How the array differs from what the program sees.
+    same_layout: bool = True  # Whether indices into the array are indices into the tensor.
+
+
+@contextmanager
+def reading_values(tensor: torch.Tensor, thread: ThreadState) -> Iterator[Values]:
+    """Within the block, torch's errors become Unreadable, and work goes to the right stream."""
+    try:
+        plain, caveat = _unwrap(tensor)
+        with _after_pending_work(field(plain, "device"), thread):
+            values = _dense(TensorBase.detach(plain))
+            if caveat is not None:
+                values = replace(values, caveat=caveat, same_layout=False)
+            yield values
+    except (torch.OutOfMemoryError, MemoryError):
+        raise Unreadable("the device has no memory to spare for reading it") from None
+    except (RuntimeError, NotImplementedError) as error:
+        raise Unreadable(f"torch cannot compute on it ({first_line(error)})") from None
+
+
+def _unwrap(tensor: torch.Tensor) -> tuple[torch.Tensor, str | None]:
+    caveat = None
+    while True:
+        if is_a(tensor, UninitializedTensorMixin):
+            raise Unreadable("it is uninitialized until its lazy module first runs")
+        if wrapped := torch_private.transformed(tensor):
+            transform, inner = wrapped
+            if transform == "functionalize":
+                raise Unreadable("under functionalize its stored values may be out of date")
+            caveat = "over the whole vmap batch" if transform == "vmap" else caveat
+            tensor = inner
+        elif torch_private.dispatches_to_python(tensor):
+            tensor, inner_caveat = _inner_tensor(tensor)
+            caveat = inner_caveat or caveat
+        elif torch_private.is_functional(tensor):
+            raise Unreadable("under functionalization its stored values may be out of date")
+        elif field(tensor, "is_meta"):
+            raise Unreadable("a meta tensor has no values")
+        else:
+            return tensor, caveat
+
+
+def _inner_tensor(tensor: torch.Tensor) -> tuple[torch.Tensor, str | None]:
+    if derives_from(tensor, "FakeTensor"):
+        raise Unreadable("a fake tensor has no values")
+    if derives_from(tensor, "DTensor"):
+        return torch_private.distributed_parts(tensor)[0], "of this rank's shard"
+    if derives_from(tensor, "AsyncCollectiveTensor"):
+        stored = attributes(tensor)
+        if stored.get("completed") is not True:
+            raise Unreadable("its collective has not been waited for")
+        return stored["elem"], None
+    if derives_from(tensor, "NestedTensor"):
+        values, holes = torch_private.jagged_parts(tensor)
+        if holes:
+            raise Unreadable("its buffer has holes that are not part of it")
+        return values, "of all components"
+    raise Unreadable(
+        f"reading a {type_name(tensor)} would run its __torch_dispatch__; see its attributes"
+    )
+
+
+def _dense(tensor: torch.Tensor) -> Values:
+    if tensor.is_nested:
+        parts = [_checked(part).reshape(-1) for part in tensor.unbind()]
+        _check_convertible(sum(part.numel() for part in parts))
+        flat = torch.cat(parts) if parts else torch.empty(0, dtype=tensor.dtype)
+        return Values(flat, caveat="of all components", same_layout=False)
+    if tensor.is_mkldnn:
+        _check_convertible(tensor.numel())
+        return Values(tensor.to_dense())
+    if tensor.layout is not torch.strided:
+        stored = _coalesced(tensor) if tensor.is_sparse else _checked(tensor.values())
+        return Values(stored, zeros=tensor.numel() - stored.numel(), same_layout=False)
+    if tensor.is_quantized:
+        _check_convertible(tensor.numel())
+        _check_quantized_storage(tensor)
+        return Values(tensor.dequantize(), caveat="dequantized")
+    return Values(_checked(tensor))
+
+
+def _checked(tensor: torch.Tensor) -> torch.Tensor:
+    try:
+        # Unlike any kernel, as_strided checks the tensor against the size of its storage.
+        tensor.as_strided(without_repeats(tensor), tensor.stride(), tensor.storage_offset())
+    except RuntimeError:
+        raise Unreadable("its storage was freed or shrunk, as FSDP does between uses") from None
+    return tensor
+
+
+def without_repeats(tensor: torch.Tensor) -> list[int]:
+    """The sizes, with each expanded axis counted once."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return [min(size, 1) if stride == 0 else size for size, stride in steps]
+
+
+def _check_quantized_storage(tensor: torch.Tensor) -> None:
+    # Per-channel tensors reject as_strided. Autograd never sees them, so the use count is harmless.
+    packed = {torch.quint4x2: 2, torch.quint2x4: 4}.get(tensor.dtype, 1)
+    if tensor.untyped_storage().nbytes() < tensor.numel() * tensor.element_size() // packed:
+        raise Unreadable("its storage was freed or shrunk")
+
+
+def _coalesced(tensor: torch.Tensor) -> torch.Tensor:
+    """The values with duplicates summed. `coalesce()` trusts the indices, which may be bad."""
+    indices, values = map(_checked, torch_private.sparse_parts(tensor))
+    if tensor.is_coalesced() or not values.numel():
+        return values
+    _check_convertible(values.numel())
+    position = torch.zeros(indices.shape[1], dtype=torch.int64, device=indices.device)
+    for size, axis in zip(tensor.shape, indices, strict=False):
+        position = position * size + axis
+    unique, slot = position.unique(return_inverse=True)
+    return values.new_zeros((len(unique), *values.shape[1:])).index_add_(0, slot, values)
+
+
+def _check_convertible(count: int) -> None:
+    if count > MAX_CONVERTED:
+        raise Unreadable(
+            f"this kind must be copied to be read, and {count:,} elements are over the limit of "
+            f"{MAX_CONVERTED:,}"
+        )
+
+
+def _after_pending_work(device: torch.device, thread: ThreadState) -> Any:
+    if device.type in ("cpu", "mps"):
+        return nullcontext()
+    if device.type != "cuda":
+        raise Unreadable(f"reading values on {device.type} could run or change pending work")
+    if thread.capturing:
+        raise Unreadable("a CUDA graph is being captured, and a read would break the capture")
+    stream = thread.streams.get(device.index) or torch.cuda.default_stream(device)
+    # Polling, because a stream that waits for another rank would never synchronise.
+    deadline = time.monotonic() + STREAM_PATIENCE
+    while not stream.query():
+        checkpoint()
+        if time.monotonic() > deadline:
+            raise Unreadable("its CUDA stream is still busy, perhaps waiting for another rank")
+        time.sleep(0.002)
+    return torch.cuda.stream(stream)

@@ -1,0 +1,159 @@
+"""Recording module calls. All of this runs in the program's threads, and must never raise.
+
+It never reads `grad_fn`: that would wrap the node, and a long recurrence would then segfault.
+"""
+
+import sys
+import weakref
+from collections.abc import Callable
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ..inspection import torch_private
+from ..inspection.objects import type_name
+from ..inspection.torch_private import TORCH_DIRECTORY
+from . import firings, ops
+from .record import MAX_FINISHED_THREADS, RECORD, Call, Log, Site, Tape
+from .sketches import sketch
+
+_next_sequence = torch_private.next_sequence_number
+_graph_task = torch_private.graph_task_id
+_tracing_state = torch_private.tracing_state
+_grad_enabled = torch.is_grad_enabled
+_SEQUENTIAL = torch.nn.Sequential.forward.__code__
+_GLOBAL_PRE_HOOKS = torch_private.global_state("_global_forward_pre_hooks")
+_GLOBAL_HOOKS = torch_private.global_state("_global_forward_hooks")
+
+
+def wrap_call(original: Callable[..., Any]) -> Callable[..., Any]:
+    """For `Module._call_impl`. Hooks would do, but they turn off the transformer fast path."""
+
+    def _call_impl(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return original(self, *args, **kwargs)
+        call = _begin(self, args, kwargs)
+        try:
+            result = original(self, *args, **kwargs)
+        except BaseException as error:
+            _fail(call, self, error)
+            raise
+        _finish(call, self, result)
+        return result
+
+    return _call_impl
+
+
+def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    try:
+        record = RECORD
+        # Under jit.trace, reading a shape adds a node to the trace.
+        if record.level == "off" or _tracing_state() is not None:
+            return None
+        try:
+            tape = record.local.tape
+        except AttributeError:
+            tape = tape_of_this_thread()
+        if tape.ops is None and record.level == "ops":
+            ops.watch_this_thread(tape)
+        log = record.logs.get(id(module)) or log_of(module)
+        call = Call()
+        call.log, call.tape, call.parent = log, tape, tape.current
+        call.end = call.output = call.raised = call.hooked = call.storage = None
+        call.args = ["tuple", None, [sketch(args[0])], 0] if len(args) == 1 else sketch(args)
+        call.kwargs = sketch(kwargs) if kwargs else None
+        call.grad = _grad_enabled()
+        call.in_backward = _graph_task() != -1
+        frame = sys._getframe(2).f_back or sys._getframe(2)
+        code = frame.f_code
+        call.direct = direct = code is _SEQUENTIAL or not (
+            code.co_name == "__call__" or code.co_filename.startswith(TORCH_DIRECTORY)
+        )
+        call.site = (code, frame.f_lasti) if direct else _site_of_call(frame)
+        state = module.__dict__
+        if (
+            state["_forward_pre_hooks"]
+            or state["_forward_hooks"]
+            or _GLOBAL_PRE_HOOKS
+            or _GLOBAL_HOOKS
+        ):
+            call.hooked = firings.before_forward(state)
+        call.number = log.runs = log.runs + 1
+        call.time = log.last = next(record.clock)
+        call.start = _next_sequence()
+        tape.calls.append(call)
+        tape.current = call
+        return call
+    except Exception:
+        return None
+
+
+def _finish(call: Call | None, module: Any, result: Any) -> None:
+    if call is None:
+        return
+    try:
+        call.end = _next_sequence()
+        call.tape.current = call.parent
+        call.output = sketch(result)
+        if call.hooked is not None or module.__dict__["_forward_hooks"] or _GLOBAL_HOOKS:
+            firings.after_forward(module.__dict__, call.hooked or ())
+            if type(result) is torch.Tensor:
+                call.storage = torch_private.storage_address(result)
+    except Exception:
+        call.output = "unknown"
+
+
+def _fail(call: Call | None, module: Any, error: BaseException) -> None:
+    try:
+        # Drops our frame from the traceback.
+        error.__traceback__ = traceback = error.__traceback__ and error.__traceback__.tb_next
+        if call is not None:
+            call.end = _next_sequence()
+            call.tape.current = call.parent
+            call.raised = type_name(error)
+            if call.hooked is not None:
+                firings.after_failure(
+                    module.__dict__, traceback, issubclass(type(error), Exception)
+                )
+    except Exception:
+        pass
+
+
+def _site_of_call(frame: FrameType) -> Site:
+    """Skips what only passes a call on, such as checkpoint or an overridden `__call__`."""
+    while frame.f_back is not None and frame.f_code.co_name != "forward":
+        code = frame.f_code
+        if code.co_name != "__call__" and not code.co_filename.startswith(firings.NOT_A_SITE):
+            break
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti
+
+
+def log_of(owner: Any) -> Log:
+    log = RECORD.logs.get(id(owner))
+    if log is None:
+        # The callback is no Python function, so no debugger or compiler ever sees it run.
+        reference = weakref.ref(owner, partial(RECORD.logs.pop, id(owner)))
+        log = RECORD.logs[id(owner)] = Log(reference, type_name(owner))
+    return log
+
+
+class _Lifetime:
+    """Dies with a thread's local storage."""
+
+
+def tape_of_this_thread() -> Tape:
+    record = RECORD
+    tape: Tape | None = getattr(record.local, "tape", None)
+    if tape is None:
+        tape = record.local.tape = Tape(_next_sequence() if record.late else 0)
+        record.local.lifetime = lifetime = _Lifetime()
+        tape.thread = weakref.ref(lifetime)
+        # No lock: one that a fork or a breakpoint caught held would hang the program.
+        record.tapes[id(tape)] = tape
+        finished = [each for each in list(record.tapes.values()) if each.thread() is None]
+        for each in finished[:-MAX_FINISHED_THREADS]:
+            record.tapes.pop(id(each), None)
+    return tape

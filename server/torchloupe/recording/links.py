@@ -1,0 +1,235 @@
+"""Which modules fed each input of a call, and which consumed each output."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+
+from ..inspection.graph import Graph, Vertex
+from ..inspection.objects import is_a
+from . import flows
+from .attribution import enclosing
+from .handover import goes_straight
+from .history import History
+from .record import Call
+from .sketches import TensorSketch, tensors_in
+
+_Port = tuple[Vertex, int]  # A node, and one of its forward outputs.
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    call: Call | None = None
+    tensor: torch.Tensor | None = None  # A leaf, or a named result that no module consumed.
+    through: tuple[str, ...] = ()  # Functional ops on the way, in the order in which they ran.
+
+
+@dataclass(frozen=True)
+class Links:
+    links: list[Link] = field(default_factory=list)
+    ambiguous: bool = False  # They belong to this tensor or to another of the same shape.
+    unknown: str | None = None
+
+
+class CallLinks:
+    def __init__(self, history: History, call: Call) -> None:
+        self._history, self._call = history, call
+        self._inputs = list(tensors_in(call.args, call.kwargs))
+        self._outputs = list(tensors_in(call.output))
+        self._around = set(enclosing(call))
+
+    def feeders(self, tensor: TensorSketch) -> Links:
+        if (recorded := flows.feeders(self._history, self._call, tensor)) is not None:
+            return _from_ops(recorded)
+        handed = handed_by(self._history, self._call, tensor)
+        if handed is not None:
+            return Links([Link(handed)])
+        if tensor.requires_grad and self._own:
+            ports, ambiguous = self._entries_for(tensor)
+            if ports:
+                found = self._trace(ports, lambda v: v.inputs, backwards=True)
+                return Links(found.links, ambiguous, found.unknown)
+        return Links(unknown=self._why_unknown(tensor))
+
+    def consumers(self, tensor: TensorSketch) -> Links:
+        if (recorded := flows.consumers(self._history, self._call, tensor)) is not None:
+            return _from_ops(recorded)
+        handed = [Link(call) for call in _handed_to(self._history, self._call, tensor)]
+        if not (tensor.requires_grad and self._own):
+            return Links(handed, unknown=None if handed else self._why_unknown(tensor))
+        consumers = self._graph.consumers
+        ports = [port for port in self._exits if port[0].shape(port[1]) == tensor.shape]
+        alike = {
+            each.id for each in self._outputs if each.requires_grad and each.shape == tensor.shape
+        }
+        readers = [
+            (reader, 0)
+            for vertex, number in ports
+            for reader, used in consumers.get(vertex, ())
+            if used == number and reader not in self._own
+        ]
+        found = self._trace(
+            readers, lambda v: [reader for reader, _ in consumers.get(v, ())], backwards=False
+        )
+        known = {link.call for link in handed}
+        rest = [link for link in found.links if link.call not in known]
+        ambiguous = bool(rest) and (len(alike) > 1 or len(ports) > 1)
+        nothing = None if handed or rest else "no graph that the stack reaches has used it"
+        return Links(handed + rest, ambiguous, found.unknown or nothing)
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return self._history.snapshot.whole_graph
+
+    @cached_property
+    def _own(self) -> set[Vertex]:
+        call = self._call
+        if not call.grad or call.start == call.end:
+            return set()
+        return {
+            vertex
+            for vertex, maker in self._history.attribution(self._graph).calls.items()
+            if maker.tape is call.tape
+            and call.start <= vertex.sequence
+            and (call.end is None or vertex.sequence < call.end)
+        }
+
+    @cached_property
+    def _exits(self) -> list[_Port]:
+        return list(
+            {
+                (vertex, number): None
+                for vertex in sorted(self._own, key=lambda each: each.sequence)
+                for reader, number in self._graph.consumers.get(vertex, ())
+                if reader not in self._own
+            }
+        )
+
+    @cached_property
+    def _entries(self) -> list[_Port]:
+        ordered = sorted(self._own, key=lambda vertex: vertex.sequence)
+        return list({p: None for v in ordered for p in v.edges or () if p[0] not in self._own})
+
+    def _entries_for(self, tensor: TensorSketch) -> tuple[list[_Port], bool]:
+        """The edges into the call that may carry this input, and whether that is in doubt."""
+        ports = [port for port in self._entries if port[0].shape(port[1]) == tensor.shape]
+        alike = [t for t in self._inputs if t.requires_grad and t.shape == tensor.shape]
+        claimed = {t.id: [port for port in ports if self._carries(port, t)] for t in alike}
+        if len(claimed[tensor.id]) == 1:
+            return claimed[tensor.id], False
+        taken = [port for each in claimed.values() for port in each]
+        ports = [
+            port
+            for port in ports
+            if port not in taken and not is_a(port[0].variable, torch.nn.Parameter)
+        ]
+        return ports, len(ports) > 1 or sum(not each for each in claimed.values()) > 1
+
+    def _carries(self, port: _Port, tensor: TensorSketch) -> bool:
+        """Whether the edge comes from a tensor that had the input's id when the call used it."""
+        vertex = port[0]
+        if vertex.variable is not None:
+            return id(vertex.variable) == tensor.id
+        maker = self._history.attribution(self._graph).calls.get(vertex)
+        return any(
+            call.end == vertex.sequence + 1
+            and any(t.id == tensor.id for t in tensors_in(call.output))
+            for call in enclosing(maker)
+        )
+
+    def _trace(
+        self, ports: Iterable[_Port], onward: Callable[[Vertex], list[Vertex]], *, backwards: bool
+    ) -> Links:
+        """Follows functional ops until each path meets another module."""
+        attribution = self._history.attribution(self._graph)
+        found: dict[object, Link] = {}
+        unknown = None
+        seen: set[Vertex] = set()
+        queue = deque((vertex, tuple[str, ...]()) for vertex, _ in ports)
+        while queue:
+            vertex, through = queue.popleft()
+            if vertex in seen:
+                continue
+            seen.add(vertex)
+            peers = [c for c in enclosing(attribution.calls.get(vertex)) if c not in self._around]
+            if vertex.variable is not None:
+                found.setdefault(vertex, Link(tensor=vertex.variable, through=through))
+            elif peers:
+                found.setdefault(peers[-1], Link(peers[-1], through=through))
+            elif vertex in attribution.unknown or (backwards and vertex in self._graph.frontier):
+                unknown = attribution.unknown.get(vertex) or self._graph.cut
+            else:
+                through = (
+                    (vertex.operation, *through) if backwards else (*through, vertex.operation)
+                )
+                following = onward(vertex)
+                queue += [(each, through) for each in following]
+                named = None if following else self._history.snapshot.tensor_from(vertex)
+                if named is not None and not backwards:
+                    found.setdefault(vertex, Link(tensor=named, through=through))
+        return Links(list(found.values()), unknown=unknown)
+
+    def _why_unknown(self, tensor: TensorSketch) -> str:
+        if not tensor.requires_grad or not self._call.grad:
+            return "it is in no graph; op recording can follow it"
+        return self._graph.cut or "no graph that the stack reaches shows it"
+
+
+def _from_ops(recorded: list[flows.Flow]) -> Links:
+    return Links([Link(call, through=through) for call, through in recorded])
+
+
+def handed_by(history: History, call: Call, tensor: TensorSketch) -> Call | None:
+    """The call whose very output this input is, where that is certain without a graph."""
+    siblings = history.siblings(call)
+    at = siblings.index(call)
+    for earlier, later in zip(siblings[:at][::-1], siblings[: at + 1][::-1], strict=False):
+        if not _nothing_between(earlier, later):
+            break
+        if tensor in tensors_in(earlier.output):
+            return earlier
+    # A call's arguments live as long as it runs, so within it their ids are theirs alone.
+    parent = call.parent
+    if parent is not None and tensor in tensors_in(parent.args, parent.kwargs):
+        return handed_by(history, parent, tensor)
+    return None
+
+
+def _handed_to(history: History, call: Call, tensor: TensorSketch) -> list[Call]:
+    siblings = history.siblings(call)
+    found = []
+    earlier = call
+    for later in siblings[siblings.index(call) + 1 :]:
+        if not _nothing_between(earlier, later):
+            return found
+        if tensor in tensors_in(later.args, later.kwargs):
+            found.append(later)
+        if any(each.id == tensor.id for each in tensors_in(later.output)):
+            return found
+        earlier = later
+    parent = call.parent
+    if (
+        parent is not None
+        and _in_forward(earlier)
+        and tensor in tensors_in(parent.output)
+        and parent.hooked is None
+        and goes_straight(*earlier.site, None, loops=True)
+    ):
+        found += _handed_to(history, parent, tensor)
+    return found
+
+
+def _in_forward(call: Call) -> bool:
+    return call.direct and call.parent is not None and call.site[0].co_name == "forward"
+
+
+def _nothing_between(earlier: Call, later: Call) -> bool:
+    return (
+        earlier.direct
+        and later.direct
+        and earlier.raised is None
+        and earlier.site[0] is later.site[0]
+        and goes_straight(*earlier.site, later.site[1], loops=_in_forward(earlier))
+    )

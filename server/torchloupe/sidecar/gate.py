@@ -1,0 +1,60 @@
+"""Reads and the program's own moves exclude each other, and the program goes first."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+PATIENCE = 10.0  # Seconds that a read waits for the user's evaluation.
+
+
+class Busy(Exception):
+    """An evaluation has kept the gate closed for too long."""
+
+
+class Read:
+    """One request's turn at the gate."""
+
+    def __init__(self) -> None:
+        self.cancelled = False  # For good.
+        self.interrupted = False  # Until the gate opens again.
+
+    def must_end(self) -> bool:
+        return self.cancelled or self.interrupted
+
+
+class Gate:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._reads: set[Read] = set()
+        self._closers = 0
+
+    @contextmanager
+    def reading(self, read: Read) -> Iterator[None]:
+        with self._changed:
+            if not self._changed.wait_for(lambda: not self._closers, PATIENCE):
+                raise Busy
+            read.interrupted = False
+            self._reads.add(read)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._reads.discard(read)
+                self._changed.notify_all()
+
+    @contextmanager
+    def closed(self, *, for_good: bool, sparing: Read | None = None) -> Iterator[None]:
+        """Ends every read, and waits for the block that each is in."""
+        with self._changed:
+            self._closers += 1
+        try:
+            with self._changed:
+                for read in self._reads - {sparing}:
+                    read.interrupted = True
+                    read.cancelled |= for_good
+                self._changed.wait_for(lambda: not self._reads - {sparing})
+            yield
+        finally:
+            with self._changed:
+                self._closers -= 1
+                self._changed.notify_all()

@@ -1,0 +1,155 @@
+"""All that the sidecar holds of the program, which is nothing unless it is stopped."""
+
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..inspection import scopes, thread_state
+from ..inspection.reading import Unreadable, checkpoint, first_line
+from ..inspection.thread_state import ThreadState
+from . import pydevd_private
+from .gate import PATIENCE, Gate, Read
+from .pydevd_private import StoppedFrame
+
+if TYPE_CHECKING:
+    from ..views.rows import Row
+    from ..views.scene import Scene
+
+T = TypeVar("T")
+
+
+class Refusal(Exception):
+    """A request that cannot be served, with one of the protocol's codes."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    row: "Row"
+    scene: "Scene"
+
+
+class Stop:
+    def __init__(self) -> None:
+        self.gate = Gate()
+        self.silenced: set[str] = set()
+        self.current = threading.local()  # Its `read` is the one that this thread is serving.
+        self._numbers = itertools.count(1)
+        self._held: dict[int, Held] = {}
+        self._scenes: dict[int, Scene] = {}
+        self._threads: dict[str, ThreadState] = {}
+        self._frames_read: set[int] = set()
+
+    def stopped(self, thread: str) -> None:
+        try:
+            self._threads[thread] = thread_state.of_this_thread()
+        except Exception:
+            self._threads[thread] = ThreadState(threading.get_ident())
+
+    @contextmanager
+    def resuming(self, thread: str) -> Iterator[None]:
+        with self.gate.closed(for_good=True):
+            self._forget()
+            self._threads.pop(thread, None)
+            scopes.release_locals(self._frames_read)
+            if not self._threads:
+                self._frames_read.clear()
+            yield
+
+    @contextmanager
+    def evaluating(self, *, changes: bool) -> Iterator[None]:
+        with self.gate.closed(for_good=False):
+            if changes:
+                self._forget()
+            yield
+
+    def _forget(self) -> None:
+        self._held.clear()
+        self._scenes.clear()
+
+    def hold(self, row: "Row", scene: "Scene") -> int:
+        handle = next(self._numbers)
+        self._held[handle] = Held(row, scene)
+        return handle
+
+    def held(self, handle: int) -> Held:
+        found = self._held.get(handle)
+        if found is None:
+            raise Refusal("stale", "This row is from before the program last moved. Ask again.")
+        return found
+
+    def is_section(self, handle: int) -> bool:
+        found = self._held.get(handle)
+        return found is not None and found.row.kind == "section"
+
+    def scene(self, frame_id: int) -> "Scene":
+        # Imported here so that a program that never stops never pays for the views.
+        from ..inspection.snapshot import Snapshot
+        from ..views.scene import Scene
+
+        found = pydevd_private.find_frame(frame_id)
+        if found is None:
+            raise Refusal("running", "This thread is running, or is waiting in native code.")
+        if frame_id not in self._scenes:
+            state = self._state_of(found.thread)
+            others = pydevd_private.program_threads() - {state.ident}
+            tops = [frame for ident, frame in sys._current_frames().items() if ident in others]
+            elsewhere = [frame for top in tops for frame in scopes.stack(top)]
+            self._frames_read.update(map(id, found.stack + elsewhere))
+            own_code = pydevd_private.just_my_code()
+            snapshot = Snapshot(
+                found.frame, found.stack, state, elsewhere, prefer_own_code=own_code
+            )
+            scene = Scene(snapshot, lambda text: self._run_code(found, text), self.silenced)
+            self._scenes.setdefault(frame_id, scene)
+        return self._scenes[frame_id]
+
+    def _state_of(self, thread: str) -> ThreadState:
+        if thread not in self._threads:  # The sidecar arrived during this stop.
+            try:
+                self._on_stopped_thread(thread, lambda: self.stopped(thread))
+            except Unreadable:
+                return ThreadState()
+        return self._threads[thread]
+
+    def _run_code(self, stopped: StoppedFrame, expression: str) -> Any:
+        read: Read = self.current.read
+
+        def run() -> Any:
+            with self.gate.closed(for_good=False, sparing=read):
+                # A copy, so that `:=` cannot write to the frame.
+                return eval(expression, {**stopped.frame.f_globals, **stopped.frame.f_locals})
+
+        return self._on_stopped_thread(stopped.thread, run)
+
+    def _on_stopped_thread(self, thread: str, work: Callable[[], T]) -> T:
+        pending, results, errors = [work], list[T](), list[str]()
+        done = threading.Event()
+
+        def run() -> None:
+            try:
+                results.extend(each() for each in pending[:1])
+            except BaseException as error:
+                errors.append(f"evaluating it raised {first_line(error)}")
+            done.set()
+
+        pydevd_private.run_on_stopped_thread(thread, run)
+        deadline = time.monotonic() + PATIENCE
+        try:
+            while not done.wait(0.005):
+                checkpoint()
+                if time.monotonic() > deadline:
+                    raise Unreadable(f"the program is still evaluating after {PATIENCE:.0f} s")
+        finally:
+            pending.clear()
+        if errors:
+            raise Unreadable(errors[0])
+        return results.pop()

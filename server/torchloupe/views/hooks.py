@@ -1,0 +1,187 @@
+"""Hooks in firing order, each with its real function, its story and what it captures."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import wording
+from ..inspection import heap, holdings, hooks, modules, tensors, torch_private
+from ..inspection.graph import graph_carrier
+from ..inspection.hooks import Hook
+from ..inspection.objects import instance_dict, is_a, is_atom, type_name
+from ..inspection.reading import Unreadable
+from ..inspection.sources import is_torch
+from ..recording.history import HookHistory
+from . import objects
+from .rows import Row, fact, guarded, note, paged
+from .scene import Scene
+
+
+def rows(scene: Scene, target: Any) -> list[Row]:
+    """For a module, tensor, node or optimizer that the user asked about."""
+    notes = []
+    if is_a(target, nn.Module):
+        found = hooks.of_module(target, scene.history.in_run_order)
+        found += hooks.of_thread(scene.snapshot.thread)
+        notes += _order_note(scene, found)
+        absent = "none on it, its descendants or their parameters, and no global ones"
+    elif is_a(target, torch.optim.Optimizer):
+        found, absent = hooks.of_optimizer(target), "none on it, and no global ones"
+    elif is_a(target, torch.Tensor):
+        found, absent = _of_tensor(scene, target), "none on it or on its node"
+        if torch_private.version(target) and graph_carrier(target) is not None:
+            why = (
+                "those registered before its last in-place change still fire, but cannot be listed"
+            )
+            notes.append(note("Earlier hooks", why))
+    elif torch_private.is_node(target):
+        vertex = scene.snapshot.walker.vertex(target)
+        tensor = (
+            vertex.variable if vertex.variable is not None else scene.snapshot.tensor_from(vertex)
+        )
+        found = _in_backward_order(target, [] if tensor is None else hooks.of_tensor(tensor))
+        absent = "none on the node"
+        if tensor is None:
+            notes.append(note("Tensor hooks", "unknown: no variable holds this node's output"))
+    else:
+        raise Unreadable(
+            f"{wording.with_article(type_name(target))} has no hooks; "
+            "name a module, a tensor, an autograd node or an optimizer"
+        )
+    return (listing(scene, found, target) or [note("No hooks", absent)]) + notes
+
+
+def own_rows(scene: Scene, module: nn.Module) -> list[Row]:
+    own = {id(module), *(id(member.value) for member in modules.parameters(module))}
+    found = hooks.of_module(module, lambda siblings: [])
+    return listing(scene, [h for h in found if h.owner is None or id(h.owner) in own], module)
+
+
+def process_rows(scene: Scene) -> list[Row]:
+    """Every hook in the process, also on objects that no variable leads to."""
+    everything = heap.instances(holdings.is_torch_object)
+    all_modules = [each for each in everything if is_a(each, nn.Module) and _is_built(each)]
+    children = {id(m.value) for each in all_modules for m in modules.children(each)}
+    found = hooks.global_hooks() + hooks.of_thread(scene.snapshot.thread)
+    owned: list[Hook] = []
+    for each in sorted(all_modules, key=lambda module: id(module) in children):
+        if id(each) not in children or hooks.count_own(each):
+            owned += hooks.of_module(each, scene.history.in_run_order)
+    for each in everything:
+        if is_a(each, torch.optim.Optimizer):
+            owned += hooks.of_optimizer(each)
+        elif is_a(each, torch.Tensor):
+            owned += hooks.of_tensor(each)
+    unique = {
+        (id(h.owner), h.type, h.key, h.flags, h.function.source): h
+        for h in owned
+        if h.owner is not None
+    }
+    limits = "hooks on autograd nodes, and on tensors that have been deleted; ask about a node to see its own"
+    return [
+        *(listing(scene, [*found, *unique.values()]) or [note("No hooks", "none in this process")]),
+        note("Not listed", limits),
+    ]
+
+
+def listing(scene: Scene, found: list[Hook], target: Any = None) -> list[Row]:
+    return paged(
+        list(enumerate(found, 1)),
+        lambda entry: guarded(str(entry[0]), lambda: row(scene, entry[1], entry[0], target)),
+    )
+
+
+def row(scene: Scene, hook: Hook, number: int | None = None, target: Any = None) -> Row:
+    function, past = hook.function, scene.history.of_hook(hook)
+    owner = None if hook.owner is None else scene.names.best(hook.owner)
+    kind = hook.type.replace("_", " ")
+    place = hook.owner is not None and hook.owner is not target
+    return Row(
+        "hook",
+        f"{number} {kind} · {function.name}" if number else f"{kind} · {function.name}",
+        wording.spaced(
+            place and f"on {scene.names.mention(hook.owner)}",
+            _firings(past),
+            ", ".join(hook.flags),
+            function.wrappers and f"through {', '.join(function.wrappers)}",
+        ),
+        function.source,
+        {
+            "type": hook.type,
+            "function": function.name,
+            "owner": owner and owner.expression,
+            "fired": past.fired,
+            "owner_runs": past.owner_runs,
+            "flags": list(hook.flags),
+            "registered": past.registered and vars(past.registered).copy(),
+        },
+        children=lambda: _children(scene, hook, past),
+        key=f"{hook.type} {hook.key} {function.name}",
+        tone="warning" if past.fired == 0 and past.owner_runs else None,
+    )
+
+
+def _firings(past: HookHistory) -> str:
+    if past.fired is None:
+        return ""
+    runs = "" if past.owner_runs is None else f", owner ran {past.owner_runs:,}×"
+    return f"fired {past.fired:,}×{runs}{' since recording began' if past.partial else ''}"
+
+
+def _children(scene: Scene, hook: Hook, past: HookHistory) -> list[Row]:
+    found = []
+    if past.registered is not None:
+        found.append(fact("registered at", "", past.registered))
+    if past.why_uncounted is not None:
+        found.append(note("not counted", past.why_uncounted))
+    source = hook.function.source
+    inner_workings = source is not None and is_torch(source.file)
+    for variable, value in hook.function.captures:
+        if holdings.is_code(value) or (inner_workings and not holdings.is_torch_object(value)):
+            continue
+        found.append(_capture_row(scene, variable, value))
+    return found or [note("captures nothing")]
+
+
+def _capture_row(scene: Scene, variable: str, value: Any) -> Row:
+    name = None if is_atom(value) else scene.names.best(value)
+    made = objects.row(scene, f"captures {variable}", value, name)
+    if made.kind == "container":
+        held = holdings.held_tensors(value)
+        size = sum(tensors.byte_size(tensor) for tensor in held.tensors)
+        amount = (
+            f"{'' if held.complete else 'at least '}{wording.counted(len(held.tensors), 'tensor')}"
+        )
+        made.data["tensors"] = len(held.tensors)
+        made.detail = wording.spaced(
+            made.detail,
+            held.tensors and f"holds {amount}, {wording.byte_size(size)}",
+            name is None and scene.names.complete and "no variable on the stack leads to it",
+        )
+    if name is not None and name.expression != variable:
+        made.detail = wording.spaced(made.detail, f"is {name}")
+    return made
+
+
+def _of_tensor(scene: Scene, tensor: torch.Tensor) -> list[Hook]:
+    own = hooks.of_tensor(tensor)
+    vertex = scene.snapshot.walker.top(tensor) if graph_carrier(tensor) is tensor else None
+    return own if vertex is None else _in_backward_order(vertex.node, own)
+
+
+def _in_backward_order(node: Any, of_tensor: list[Hook]) -> list[Hook]:
+    order = ("tensor", "retain_grad", "node_pre", "post_accumulate_grad", "node_post")
+    return sorted(of_tensor + hooks.of_node(node), key=lambda hook: order.index(hook.type))
+
+
+def _order_note(scene: Scene, found: list[Hook]) -> list[Row]:
+    kinds = ("forward_pre", "forward", "backward_pre", "backward")
+    owners = {id(h.owner): h.owner for h in found if h.type in kinds and h.owner is not None}
+    if len(owners) < 2 or all(map(scene.history.runs, owners.values())):
+        return []
+    return [note("Order", "modules with no recorded call are listed in the order of registration")]
+
+
+def _is_built(module: nn.Module) -> bool:
+    return "_modules" in instance_dict(module)

@@ -1,0 +1,142 @@
+"""Hovers and inlay hints. The program's text is always escaped."""
+
+import base64
+import json
+import re
+from typing import Any
+from urllib.parse import quote
+
+import torch
+from torch import nn
+
+from .. import wording
+from ..inspection import hooks as hook_records
+from ..inspection import ids as id_records
+from ..inspection import statistics
+from ..inspection import tensors as tensor_records
+from ..inspection.graph import graph_carrier
+from ..inspection.names import Name
+from ..inspection.objects import MISSING, is_a
+from ..inspection.reading import Unreadable
+from ..inspection.statistics import Statistics
+from ..terminal import printable
+from . import calls, findings, hooks, ids, modules, producers, tensors
+from .scene import Scene
+
+_SHOWN_HOOKS = 4
+
+
+def has_hover(scene: Scene, expression: str, in_globals: bool) -> bool:
+    value = _look_up(scene, expression, in_globals)
+    return is_a(value, torch.Tensor) or is_a(value, nn.Module) or id_records.looks_like_id(value)
+
+
+def markdown(scene: Scene, expression: str, in_globals: bool) -> str | None:
+    value = _look_up(scene, expression, in_globals)
+    if is_a(value, torch.Tensor):
+        parts, links = _tensor(scene, expression, value)
+    elif is_a(value, nn.Module):
+        parts, links = _module(scene, expression, value)
+    elif id_records.looks_like_id(value):
+        (found,) = id_records.resolve([id_records.Mention(value)], scene.snapshot)
+        return f"{code(expression)} = {value}\n\n{escape('→ ' + ids.explanation(scene, found))}"
+    else:
+        return None
+    parts += [f"⚠ {escape(message)}" for message in findings.about(scene, value)]
+    # A link is evaluated in the frame, where a global's name may mean something else.
+    if _look_up(scene, expression, False) is value:
+        argument = quote(json.dumps([expression]), safe="")
+        parts.append(
+            " · ".join(f"[{text}](command:torchloupe.{to}?{argument})" for text, to in links)
+        )
+    return "\n\n".join(filter(None, parts))
+
+
+def hint(scene: Scene, expression: str) -> str | None:
+    value = _look_up(scene, expression, False)
+    if not is_a(value, torch.Tensor):
+        return None
+    info = tensor_records.describe(value)
+    return wording.signature(info.dtype, info.shape)
+
+
+def escape(text: str) -> str:
+    # Entities, because editors turn bare URLs and `$(icon)` into links and icons despite backslashes.
+    return re.sub(r"[!-+/:<->@\[-`{-~]|(?<=www)\.", lambda m: f"&#{ord(m[0])};", printable(text))
+
+
+def code(text: str) -> str:
+    text = printable(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _look_up(scene: Scene, expression: str, in_globals: bool) -> Any:
+    try:
+        return scene.look_up(expression, in_globals=in_globals)
+    except Unreadable:
+        return MISSING
+
+
+def _tensor(
+    scene: Scene, expression: str, tensor: torch.Tensor
+) -> tuple[list[str], list[tuple[str, str]]]:
+    info = tensor_records.describe(tensor)
+    grad = " · requires grad" if info.requires_grad else ""
+    parts = [f"{code(expression)} **{escape(tensors.heading(info))}**{grad}"]
+    try:
+        found = statistics.statistics(tensor, scene.snapshot.thread, histogram=True)
+        parts += [escape(tensors.figures(found, info)), _histogram(found)]
+    except Unreadable as reason:
+        parts.append(escape(f"No values: {reason}"))
+    lines = _names(scene, expression, tensor)
+    if key := scene.names.state_key(tensor):
+        lines.append(f"state\\_dict key {code(key)}")
+    if producer := producers.of_tensor(scene, tensor):
+        place = f" at {escape(str(producer.source))}" if producer.source else ""
+        lines.insert(0, f"← {code(producer.text)}{place}")
+    count = len(hook_records.of_tensor(tensor))
+    links = [("Lineage", "showLineage")] if graph_carrier(tensor) is not None else []
+    links.append((f"Hooks ({count})" if count else "Hooks", "showHooks"))
+    if info.requires_grad and tensor_records.gradient(tensor) is None:
+        links.append(("Why is .grad None?", "whyNoGrad"))
+    return [*parts, "  \n".join(lines)], links
+
+
+def _module(
+    scene: Scene, expression: str, module: nn.Module
+) -> tuple[list[str], list[tuple[str, str]]]:
+    title, _, rest = modules.row(scene, expression, module, Name(expression)).detail.partition("  ")
+    lines = _names(scene, expression, module)
+    for call in scene.history.calls_of(module)[-1:]:
+        lines.append(escape(f"call {call.number:,}: {calls.flow(call)}"))
+    own = [row for row in hooks.own_rows(scene, module) if row.kind == "hook"]
+    lines += [f"hook {code(row.label)} {escape(row.detail)}" for row in own[:_SHOWN_HOOKS]]
+    lines += ["more hooks…"] if len(own) > _SHOWN_HOOKS else []
+    parts = [f"{code(expression)} **{escape(title)}**", escape(rest.replace("  ", " · "))]
+    return [*parts, "  \n".join(lines)], [("Hooks", "showHooks"), ("Calls", "showCalls")]
+
+
+def _names(scene: Scene, expression: str, value: object) -> list[str]:
+    others = [name for name in scene.names.all(value) if name.expression != expression]
+    return (
+        [f"also {wording.listed((code(str(name)) for name in others), 3, ', ')}"] if others else []
+    )
+
+
+def _histogram(found: Statistics) -> str:
+    if len(found.histogram) < 2 or not any(found.histogram):
+        return ""
+    height, width, tallest = 36, 7, max(found.histogram)
+    bars = "".join(
+        f'<rect x="{at * width}" y="{height - size}" width="{width - 1}" height="{size}"/>'
+        for at, count in enumerate(found.histogram)
+        if (size := count and max(1, round(height * count / tallest)))
+    )
+    total = width * len(found.histogram)
+    svg = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{total}" height="{height + 1}">'
+        f'<g fill="#4d9be6">{bars}</g><rect y="{height}" width="{total}" height="1" fill="#888"/></svg>'
+    )
+    image = f"![histogram](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})"
+    return f"{image} *sampled*" if found.sampled else image

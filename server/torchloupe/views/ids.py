@@ -1,0 +1,231 @@
+"""What lives at an id, and how far that can be trusted."""
+
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import wording
+from ..inspection import holdings, ids, members, modules, torch_private
+from ..inspection import tensors as tensor_records
+from ..inspection.ids import Mention, Resolution
+from ..inspection.names import Name
+from ..inspection.objects import brief, is_a, is_atom, type_name
+from . import objects, producers, tensors
+from .rows import Row, guarded, note, paged
+from .scene import Scene
+
+_REUSED = "It lives at this address now; ids are reused, so the original may have been freed."
+_DEAD = (
+    "no live object has this id. It may be dead, or from another process. "
+    "Temporaries such as t.data, or the pairs and names from named_modules() and "
+    "named_parameters(), are freed at once; log the id of the module or parameter itself."
+)
+
+
+def rows(scene: Scene, mentions: list[Mention]) -> list[Row]:
+    if not mentions:
+        forms = "give a decimal or hex id, `<… object at 0x…>`, a data_ptr(), or text that has some"
+        return [note("No ids found", forms)]
+    found = ids.resolve(mentions, scene.snapshot)
+    return paged(found, lambda each: replace(row(scene, each), open=len(found) <= 3))
+
+
+def row(scene: Scene, found: Resolution, label: str | None = None) -> Row:
+    label = label or str(found.mention.id)
+    return guarded(label, lambda: _row(scene, found, label))
+
+
+def _row(scene: Scene, found: Resolution, label: str) -> Row:
+    value, names = found.value, found.names
+    data = {
+        "id": found.mention.id,
+        "alive": found.alive,
+        "type": type_name(value) if found.alive else None,
+        "names": [name.expression for name in names],
+    }
+    made = Row("id", label, f"→ {explanation(scene, found)}", data=data)
+    if found.at_pointer:
+        held = [scene.names.best(tensor) for tensor in found.at_pointer]
+        data["names"] = [name.expression for name in held if name is not None]
+        made.children = lambda: paged(found.at_pointer, lambda t: objects.named_row(scene, t))
+    elif found.alive:
+        made.name = names[0] if names else None
+        made.children = lambda: _children(scene, value, names)
+    else:
+        made.tone = "muted"
+    return made
+
+
+def _children(scene: Scene, value: Any, names: list[Name]) -> list[Row]:
+    name = names[0] if names else None
+    own = objects.row(scene, str(name or f"the {type_name(value)}"), value, name)
+    own.open = type(value) is tuple and len(value) <= 4
+    return [
+        own,
+        *(replace(alias, label=f"also {alias.label}") for alias in tensors.name_rows(names)[1:]),
+    ]
+
+
+def explanation(scene: Scene, found: Resolution) -> str:
+    mention, value = found.mention, found.value
+    repeated = f" This id appears {mention.times}× here." if mention.times > 1 else ""
+    if found.at_pointer:
+        names = wording.listed(map(scene.names.mention, found.at_pointer))
+        what = "the storage" if found.storage_pointer else "data_ptr()"
+        return f"{what} of {names}. Memory is reused, so an earlier tensor may have had it too."
+    if not found.alive:
+        return _DEAD + repeated
+    if mention.logged_type and mention.logged_type != type_name(value):
+        return (
+            f"the {mention.logged_type} that was logged is dead, or from another process: "
+            f"{wording.with_article(type_name(value))} lives at this address now."
+        )
+    text = _what_it_is(scene, value, found.names)
+    lasting = (
+        is_a(value, nn.Module) or is_a(value, torch.optim.Optimizer) or scene.names.owner(value)
+    )
+    if lasting and found.names:
+        return text
+    return f"{text}. {_REUSED}{repeated}{_advice(scene, value)}"
+
+
+def _what_it_is(scene: Scene, value: Any, names: list[Name]) -> str:
+    known = wording.listed(map(str, names), 2, ", ")
+    if is_a(value, torch.Tensor):
+        heading = tensors.heading(tensor_records.describe(value))
+        if scene.names.owner(value):
+            return f"{known}  {heading}"
+        role = (
+            ", not a parameter or buffer of any module in reach" if scene.snapshot.modules else ""
+        )
+        return f"{known or 'an unnamed tensor'}  {heading}{role}"
+    if is_a(value, nn.Module):
+        return f"{known or 'an unnamed module'}  {modules.title(value)}"
+    if torch_private.is_node(value):
+        return _node(scene, value, known)
+    named = f" ({known})" if known else ""
+    if type(value) is str:
+        meant = _named_by(scene, value)
+        kind = (
+            "module"
+            if is_a(meant, nn.Module)
+            else "parameter"
+            if is_a(meant, nn.Parameter)
+            else "tensor"
+        )
+        contrast = "" if meant is None else f", not the {kind} {scene.names.mention(meant)}"
+        return f"the string {brief(value)}{named}{contrast}"
+    if is_atom(value):
+        return f"the {type_name(value)} {brief(value)}{named}"
+    kind = wording.with_article(type_name(value))
+    if type(value) is tuple and len(value) <= 5:
+        parts = [
+            scene.names.mention(each) if holdings.is_torch_object(each) else brief(each)
+            for each in value
+        ]
+        at = next((i for i, each in enumerate(value) if holdings.is_torch_object(each)), None)
+        item = "" if at is None else f", whose {wording.ordinal(at)} item is {parts[at]}"
+        return f"a tuple ({', '.join(parts)}){f', known as {known}' if known else ''}{item}"
+    held = [
+        scene.names.mention(each) for each in islice(holdings.search(value, 200, 2).objects, 50)
+    ]
+    return f"{kind}{named}" + (f", which holds {wording.listed(held)}" if held else "")
+
+
+def _node(scene: Scene, node: Any, known: str) -> str:
+    vertex = scene.snapshot.walker.vertex(node)
+    if vertex.variable is not None:
+        return f"the AccumulateGrad of {scene.names.mention(vertex.variable)}"
+    tensor = scene.snapshot.tensor_from(vertex)
+    name = None if tensor is None else scene.names.best(tensor)
+    paths = ", ".join(filter(None, [known, name and str(name.then(".grad_fn"))]))
+    origin = scene.history.origin(node)
+    producer = f", made by {producers.of_origin(scene, origin).text}" if origin else ""
+    return f"{paths or 'an autograd node'}  {vertex.name}{producer}"
+
+
+def _advice(scene: Scene, value: Any) -> str:
+    if type(value) is str and _named_by(scene, value) is not None:
+        return (
+            " named_parameters() and named_modules() make each name anew, so a logged id(name) soon"
+            " points at another layer's name. Log the id of the parameter or module itself."
+        )
+    pair = type(value) is tuple and len(value) == 2 and type(value[0]) is str
+    if pair and holdings.is_torch_object(value[1]):
+        what = "module" if is_a(value[1], nn.Module) else "parameter"
+        return (
+            f" It is not the {what}: named_{what}s() makes each pair anew, so a logged id(pair) soon"
+            f" points at another layer's pair. Log the id of the {what} itself."
+        )
+    return ""
+
+
+def _named_by(scene: Scene, path: str) -> Any:
+    """What a dotted path, as `named_parameters()` gives it, leads to from some model."""
+    roots = sorted(scene.snapshot.modules, key=lambda module: scene.names.owner(module) is not None)
+    for current in roots if path else ():
+        for part in path.split("."):
+            held = members.registered(current) if is_a(current, nn.Module) else ()
+            current = next((member.value for member in held if member.key == part), None)
+        if current is not None:
+            return current
+    return None
+
+
+def in_scope(scene: Scene) -> list[Row]:
+    """Variables that hold ids, as numbers, as items or as keys."""
+    variables = [(Name(name), value) for name, value in scene.snapshot.scope.visible.items()]
+    if (owner := scene.snapshot.scope.locals.get("self")) is not None:
+        stored = members.plain_attributes(owner).items()
+        variables += [(Name(f"self.{key}"), value) for key, value in stored if key.isidentifier()]
+    holders = [(name, found) for name, value in variables if (found := _ids_in(value))]
+
+    def resolutions() -> dict[int, Resolution]:
+        wanted = dict.fromkeys(number for _, found in holders for _, number in found)
+        mentions = [Mention(number) for number in islice(wanted, ids.MAX_IDS)]
+        return {each.mention.id: each for each in ids.resolve(mentions, scene.snapshot)}
+
+    def item_row(label: str, number: int) -> Row:
+        found = scene.memo("ids in scope", resolutions).get(number)
+        if found is None:
+            return note(label, f"past the limit of {ids.MAX_IDS:,} ids")
+        return row(scene, found, label)
+
+    def holder_row(entry: tuple[Name, list[tuple[str, int]]]) -> Row:
+        name, found = entry
+        if not found[0][0]:
+            label, number = name.expression, found[0][1]
+            return Row("id", label, str(number), refine=lambda _: item_row(label, number))
+        distinct = len({number for _, number in found})
+        return Row(
+            "container",
+            name.expression,
+            wording.counted(len(found), "id")
+            + (f", {distinct} distinct" if distinct < len(found) else ""),
+            children=lambda: paged(found, lambda item: item_row(*item)),
+            open=len(found) <= 4,
+            name=name,
+        )
+
+    return paged(holders, holder_row)
+
+
+def _ids_in(value: Any) -> list[tuple[str, int]]:
+    if ids.looks_like_id(value):
+        return [("", value)]
+    if is_atom(value) or not members.contents(value):
+        return []
+
+    def among(limit: int) -> list[tuple[str, int]]:
+        found = []
+        for member in members.items(value, 0, limit):
+            if member.via is members.Via.KEY and ids.looks_like_id(member.key):
+                found.append((f"key {member.key}", member.key))
+            if ids.looks_like_id(member.value):
+                found.append((f"[{brief(member.key)}]", member.value))
+        return found
+
+    return among(ids.MAX_IDS + 1) if among(8) else []

@@ -1,0 +1,120 @@
+"""A module's line, and the rows under it."""
+
+from dataclasses import replace
+
+from torch import nn
+
+from .. import wording
+from ..inspection import callables, members, modules, torch_private
+from ..inspection import hooks as hook_records
+from ..inspection import tensors as tensor_records
+from ..inspection.members import Member, Via
+from ..inspection.names import Name
+from ..inspection.objects import type_name
+from ..inspection.sources import Source, is_torch
+from . import calls, hooks, objects, tensors
+from .rows import Row, note, paged, section
+from .scene import Scene
+
+
+def row(scene: Scene, label: str, module: nn.Module, name: Name | None) -> Row:
+    census = modules.census(module)
+    own, inside = hook_records.count_own(module), hook_records.count_inside(module)
+    training = modules.is_training(module)
+    return Row(
+        "module",
+        label,
+        wording.spaced(
+            modules.title(module),
+            _parameters(census),
+            _mode(training, census),
+            census.tied and f"{census.tied} tied",
+            own and wording.counted(own, "hook"),
+            inside and f"{wording.counted(inside, 'hook')} inside",
+            torch_private.is_replica(module) and "a DataParallel replica",
+        ),
+        definition(module),
+        {"type": type_name(module), "parameters": census.elements, "training": training},
+        children=lambda: _children(scene, module, name, own),
+        subject=module,
+        name=name,
+        actions=("hooks", "calls"),
+    )
+
+
+def with_path(scene: Scene, made: Row) -> Row:
+    """Adds where a module stands in its model, which takes a walk of the whole stack."""
+
+    def finish(done: Row) -> Row:
+        path = scene.names.outermost(done.subject) if scene.names.owner(done.subject) else None
+        if path is not None and path != done.name:
+            done.detail = wording.spaced(f"= {path}", done.detail)
+        return done
+
+    return replace(made, refine=finish) if made.kind == "module" else made
+
+
+def definition(module: nn.Module) -> Source | None:
+    """Its `forward`, unless that is torch's own."""
+    source = callables.definition(callables.bound_method(module, "forward"))
+    return None if source is None or is_torch(source.file) else source
+
+
+def _parameters(census: modules.Census) -> str:
+    text = f"{wording.amount(census.elements)} params" if census.elements else ""
+    if census.frozen_elements == census.elements != 0:
+        text += ", frozen"
+    elif census.frozen_elements:
+        text += f", {wording.amount(census.frozen_elements)} frozen"
+    return wording.spaced(text, census.uncounted and f"{census.uncounted} of unknown size")
+
+
+def _mode(training: bool, census: modules.Census) -> str:
+    others = census.modules - census.training if training else census.training
+    mode, other = ("train", "eval") if training else ("eval", "train")
+    return f"{mode} ({others} inside in {other})" if others else mode
+
+
+def _children(scene: Scene, module: nn.Module, name: Name | None, hook_count: int) -> list[Row]:
+    def member_row(member: Member) -> Row:
+        label = f"[{member.key}]" if member.key.isdigit() else member.key
+        made = objects.member_row(scene, module, name, member, label)
+        if made.kind != "tensor":
+            return made
+        frozen = member.via is Via.PARAMETER and not tensor_records.requires_grad(member.value)
+        role = "buffer" if member.via is Via.BUFFER else "frozen" if frozen else ""
+        made.detail = wording.spaced(made.detail, role)
+        return _with_ties(scene, made, module, member)
+
+    held = [*modules.parameters(module), *modules.buffers(module), *modules.children(module)]
+    rows = [
+        note(attribute, "recomputed on each access by its parametrizations, so it is not read")
+        for attribute in modules.parametrized(module)
+    ]
+    rows += paged(held, member_row)
+    if hook_count:
+        rows.append(section("Hooks", lambda: hooks.own_rows(scene, module), str(hook_count)))
+    if runs := scene.history.runs(module):
+        rows.append(section("Calls", lambda: calls.rows(scene, module), f"ran {runs:,}×"))
+    if stored := members.plain_attributes(module):
+        made = section("Attributes", lambda: objects.attribute_rows(scene, module, name))
+        rows.append(replace(made, detail=wording.listed(stored)))
+    return rows + tensors.alias_rows(scene, module, name)
+
+
+def _with_ties(scene: Scene, made: Row, module: nn.Module, member: Member) -> Row:
+    def finish(_: Row) -> Row:
+        done = made.refined()
+        others = [
+            f"{scene.names.mention(owner)}.{other.key}"
+            if (path := scene.names.best(owner)) is None
+            else str(path.member(owner, other))
+            for owner, other in scene.names.owners(member.value)
+            if owner is not module or other.key != member.key
+        ]
+        if others:
+            done.detail = wording.spaced(done.detail, f"tied to {wording.listed(others)}")
+            done.data["tied"] = others
+        return done
+
+    return replace(made, refine=finish)

@@ -1,0 +1,105 @@
+"""An optimizer's line, its groups, and the parameter behind each `state_dict` index."""
+
+import torch
+
+from .. import wording
+from ..inspection import hooks as hook_records
+from ..inspection import optimizers
+from ..inspection import tensors as tensor_records
+from ..inspection.members import Member, Via
+from ..inspection.names import Name
+from ..inspection.objects import brief, is_a, literal, type_name
+from ..inspection.optimizers import Group, Slot
+from . import hooks, objects, tensors
+from .rows import Row, guarded, paged, section
+from .scene import Scene
+
+
+def row(scene: Scene, label: str, optimizer: torch.optim.Optimizer, name: Name | None) -> Row:
+    groups = optimizers.groups(optimizer)
+    found = [hook for hook in hook_records.of_optimizer(optimizer) if hook.owner is not None]
+    rates = dict.fromkeys(_option(group.options["lr"]) for group in groups if "lr" in group.options)
+    steps = scene.history.runs(optimizers.innermost(optimizer))
+
+    def children() -> list[Row]:
+        rows = paged(groups, lambda group: _group_row(scene, group, name))
+        if found:
+            rows.append(section("Hooks", lambda: hooks.rows(scene, optimizer), str(len(found))))
+        return rows
+
+    return Row(
+        "optimizer",
+        label,
+        wording.spaced(
+            type_name(optimizer),
+            len(groups) > 1 and f"{len(groups):,} groups",
+            wording.counted(sum(len(group.slots) for group in groups), "tensor"),
+            rates and f"lr {wording.listed(rates, last=', ')}",
+            steps and f"stepped {steps:,}×",
+            found and wording.counted(len(found), "hook"),
+        ),
+        data={"type": type_name(optimizer)},
+        children=children,
+        subject=optimizer,
+        name=name,
+        actions=("hooks",),
+    )
+
+
+def _group_row(scene: Scene, group: Group, optimizer: Name | None) -> Row:
+    options = [
+        f"{key} {_option(value)}"
+        for key, value in group.options.items()
+        if value is not None and value is not False and not is_a(value, list)
+    ]
+    return Row(
+        "group",
+        f"group {group.number}",
+        wording.spaced(wording.counted(len(group.slots), "tensor"), *options),
+        children=lambda: paged(
+            group.slots,
+            lambda slot: guarded(str(slot.index), lambda: _slot_row(scene, slot, optimizer)),
+        ),
+        open=len(group.slots) <= 12,
+        name=optimizer and optimizer.then(f".param_groups[{group.number}]"),
+    )
+
+
+def _slot_row(scene: Scene, slot: Slot, optimizer: Name | None) -> Row:
+    parameter = slot.parameter
+    path = f'.param_groups[{slot.group}]["params"][{slot.position}]'
+    name = scene.names.best(parameter) or (optimizer and optimizer.then(path))
+    state_name = None
+    if optimizer is not None:
+        same_frame = name is not None and name.frame == optimizer.frame
+        key = name.expression if name and same_frame else optimizer.expression + path
+        state_name = optimizer.then(f".state[{key}]")
+    state = [Member(Via.KEY, *pair, at) for at, pair in enumerate(dict.items(slot.state))]
+    keys = [member.key if type(member.key) is str else brief(member.key) for member in state]
+
+    def children() -> list[Row]:
+        return [objects.row(scene, "parameter", parameter, name)] + [
+            objects.member_row(scene, slot.state, state_name, member, key)
+            for key, member in zip(keys, state, strict=True)
+        ]
+
+    return Row(
+        "slot",
+        f"{slot.index}  {name or 'an unnamed tensor'}",
+        wording.spaced(
+            tensors.heading(tensor_records.describe(parameter)),
+            not tensor_records.requires_grad(parameter) and "frozen",
+            scene.names.owner(parameter) is None and "in no module that the stack reaches",
+            f"state: {', '.join(keys)}" if keys else "no state",
+        ),
+        data={"index": slot.index, "group": slot.group, "state": keys},
+        children=children,
+        key=str(slot.index),
+        subject=parameter,
+        name=name,
+        actions=("hooks", "grad"),
+    )
+
+
+def _option(value: object) -> str:
+    return wording.number(value) if type(value) is float else literal(value) or type_name(value)

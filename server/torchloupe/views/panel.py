@@ -1,0 +1,124 @@
+"""The panel: what the selected frame holds, by kind."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import wording
+from ..inspection import holdings, members, torch_private
+from ..inspection.holdings import Path
+from ..inspection.members import Via
+from ..inspection.names import Name
+from ..inspection.objects import is_a, is_atom
+from ..inspection.sources import is_library
+from . import findings, ids, modules, objects, whereabouts
+from .rows import Row, guarded, guarded_list, paged, section
+from .scene import Scene
+
+SPREAD_OUT = 6  # A container with more than this many of a kind gets one row.
+SEARCH_BUDGET = 600  # Members looked at for each variable.
+
+_SECTIONS = ("Tensors", "Modules", "Optimizers", "Autograd nodes")
+
+
+@dataclass(frozen=True, eq=False)
+class _Entry:
+    name: Name
+    value: Any
+    remark: str = ""
+    path: Path = ()
+
+
+def title(scene: Scene) -> str:
+    scope = scene.snapshot.scope
+    return " · ".join(
+        [str(scope.source), scope.function, *whereabouts.modes(scene.snapshot.thread)]
+    )
+
+
+def rows(scene: Scene) -> list[Row]:
+    found: dict[str, list[_Entry]] = {label: [] for label in _SECTIONS}
+    scope = scene.snapshot.scope
+    # A library's globals are constants and registries, not the user's data.
+    variables = scope.locals if is_library(scope.source.file) else scope.visible
+    direct = {id(value) for value in variables.values()}
+    for variable, value in variables.items():
+        if is_atom(value) or holdings.is_code(value):
+            continue
+        if holdings.is_torch_object(value):
+            found[_section_of(value)].append(_Entry(Name(variable), value))
+        if not holdings.is_torch_object(value) or (variable == "self" and is_a(value, nn.Module)):
+            for label, entry in _inside(Name(variable), value, direct):
+                found[label].append(entry)
+    sections = [_section(scene, label, entries) for label, entries in found.items() if entries]
+    if in_scope := guarded_list("Ids in scope", lambda: ids.in_scope(scene)):
+        sections.append(section("Ids in scope", lambda: in_scope, open=True))
+    inside_something = scene.snapshot.thread.running_node is not None or scene.history.open_calls
+    context = [guarded("Where am I", lambda: whereabouts.row(scene))]
+    return [*(context if sections or inside_something else []), findings.section(scene), *sections]
+
+
+def _section_of(value: Any) -> str:
+    if is_a(value, torch.Tensor):
+        return "Tensors"
+    if torch_private.is_node(value):
+        return "Autograd nodes"
+    return "Modules" if is_a(value, nn.Module) else "Optimizers"
+
+
+def _inside(name: Name, value: Any, direct: set[int]) -> list[tuple[str, _Entry]]:
+    held = holdings.search(value, SEARCH_BUDGET)
+    is_module = is_a(value, nn.Module)
+    by_section: dict[str, list[Path]] = {}
+    for path in held.found:
+        member = path[-1][1]
+        label = _section_of(member.value)
+        # A model that has a variable of its own need not appear again for each object that holds it.
+        if member.via is not Via.CHILD and (label == "Tensors" or id(member.value) not in direct):
+            by_section.setdefault(label, []).append(path)
+    entries = []
+    for label, paths in by_section.items():
+        for group in _groups(paths, whole=not is_module and members.contents(value) is not None):
+            entries += [
+                (label, entry) for entry in _entries(name, value, group, label, held.complete)
+            ]
+    return entries
+
+
+def _groups(paths: list[Path], *, whole: bool) -> list[tuple[Path, list[Path]]]:
+    """A container stands as one; an object's attributes stand each by itself."""
+    if whole or len(paths) <= SPREAD_OUT:
+        return [((), paths)]
+    by_attribute: dict[tuple[Via, int, int], list[Path]] = {}
+    for path in paths:
+        member = path[0][1]
+        by_attribute.setdefault((member.via, id(member.key), id(member.value)), []).append(path)
+    return [(group[0][:1], group) for group in by_attribute.values()]
+
+
+def _entries(
+    name: Name, value: Any, group: tuple[Path, list[Path]], label: str, complete: bool
+) -> list[_Entry]:
+    prefix, paths = group
+    if len(paths) <= SPREAD_OUT:
+        return [_Entry(_along(name, path), path[-1][1].value, path=path) for path in paths]
+    remark = f"holds {'' if complete else 'at least '}{len(paths):,} {label.lower()}"
+    return [_Entry(_along(name, prefix), prefix[-1][1].value if prefix else value, remark)]
+
+
+def _along(name: Name, path: Path) -> Name:
+    for owner, member in path:
+        name = name.member(owner, member)
+    return name
+
+
+def _section(scene: Scene, label: str, entries: list[_Entry]) -> Row:
+    def entry_row(entry: _Entry) -> Row:
+        made = objects.row(scene, entry.name.expression, entry.value, entry.name)
+        keyed = objects.key_note(scene, entry.path[-1][1]) if entry.path else None
+        made.detail = wording.spaced(made.detail, entry.remark, keyed)
+        return modules.with_path(scene, made)
+
+    return section(label, lambda: paged(entries, entry_row), open=True)

@@ -1,0 +1,164 @@
+"""Where am I: the module calls, the hook and the backward node that the stop is inside."""
+
+from dataclasses import replace
+
+import torch
+
+from .. import wording
+from ..inspection import modules, whereabouts
+from ..inspection.graph import Vertex
+from ..inspection.objects import MISSING, is_a, type_name
+from ..inspection.thread_state import ThreadState
+from ..inspection.whereabouts import Entered, RunningHook
+from ..recording import sketches
+from . import calls, hooks, lineage, objects, producers
+from .rows import Row, fact, guarded, guarded_list, note
+from .scene import Scene
+
+LABEL = "Where am I"
+
+
+def row(scene: Scene) -> Row:
+    return replace(_plain_row(scene, []), refine=lambda _: _full_row(scene))
+
+
+def modes(thread: ThreadState) -> list[str]:
+    if not thread.known:
+        return ["grad mode unknown"]
+    grad = (
+        "inference mode" if thread.inference else f"grad {'on' if thread.grad_enabled else 'off'}"
+    )
+    return [grad, *(f"autocast {device} {dtype}" for device, dtype in thread.autocast)]
+
+
+def _plain_row(scene: Scene, places: list[str]) -> Row:
+    thread = scene.snapshot.thread
+    data = {
+        "grad": thread.grad_enabled if thread.known else None,
+        "autocast": dict(thread.autocast),
+        "record": scene.history.level,
+    }
+    return Row("context", LABEL, " · ".join([*places, *modes(thread)]), data=data)
+
+
+def _full_row(scene: Scene) -> Row:
+    snapshot, history = scene.snapshot, scene.history
+    stack = whereabouts.module_stack(snapshot)
+    places, rows = [], []
+    for running in history.running_hooks[:1]:
+        kind = running.hook.type.replace("_", " ")
+        places.append(f"in a {kind} hook of {scene.names.mention(running.owner)}")
+        rows += guarded_list("hook", lambda: _hook_rows(scene, running))
+    if stack and not places:
+        places.append(_path(scene, stack[-1]))
+    if snapshot.thread.running_node is not None:
+        vertex = snapshot.walker.vertex(snapshot.thread.running_node)
+        place, node = _backward(scene, vertex)
+        places.append(place)
+        rows.append(node)
+    rows += [guarded("module", lambda each=each: _entered_row(scene, each)) for each in stack[::-1]]
+    if history.level == "off" or history.late:
+        began = "is off" if history.level == "off" else "began after the program did"
+        rows.append(note(f"Recording {began}", "what it did not see comes from live objects alone"))
+    made = _plain_row(scene, places)
+    made.data["modules"] = [n.expression for e in stack if (n := scene.names.outermost(e.module))]
+    made.children = (lambda: rows) if rows else None
+    made.open = bool(history.running_hooks) or snapshot.thread.running_node is not None
+    return made
+
+
+def _path(scene: Scene, entered: Entered) -> str:
+    """Without the frame, since this names a place in the model rather than a variable."""
+    name = scene.names.outermost(entered.module)
+    return name.expression if name else scene.names.mention(entered.module)
+
+
+def _entered_row(scene: Scene, entered: Entered) -> Row:
+    module = entered.module
+    made = objects.row(scene, _path(scene, entered), module, scene.names.best(module))
+    call = next((c for c in scene.history.open_calls[::-1] if c.log.owner() is module), None)
+    made.detail = wording.spaced(
+        modules.title(module),
+        call and not entered.direct and calls.flow(call),
+        entered.direct and "entered through .forward(), which skips its hooks",
+    )
+    made.source = entered.scope.source if entered.scope else made.source
+    return made
+
+
+def _hook_rows(scene: Scene, running: RunningHook) -> list[Row]:
+    rows = [hooks.row(scene, running.hook)]
+    if running.output is not MISSING:
+        shapes = calls.shapes(sketches.sketch(running.output))
+        if is_a(running.output, torch.Tensor):
+            advice = f"one tensor {shapes}, so output[0] is a slice of it"
+        else:
+            advice = f"{wording.with_article(type_name(running.output))} {shapes}"
+        rows.append(fact("output", f"is {advice}"))
+    return rows
+
+
+def _backward(scene: Scene, vertex: Vertex) -> tuple[str, Row]:
+    if vertex.variable is not None:
+        module, source = scene.names.mention(vertex.variable), None
+    else:
+        origin = scene.history.origin(vertex.node)
+        producer = origin and producers.of_origin(scene, origin)
+        module, source = (producer.text, producer.source) if producer else (vertex.operation, None)
+        if origin and origin.call and not source:
+            source = scene.history.call_site(origin.call)
+
+    def children() -> list[Row]:
+        return [*_arrivals(scene, vertex), *lineage.saved_rows(scene, vertex)]
+
+    return f"in the backward of {module}", Row(
+        "node",
+        f"running {vertex.name}",
+        f"the backward of {module}",
+        source,
+        {"node": vertex.name},
+        children,
+        key="running node",
+        open=True,
+        subject=vertex.node,
+        actions=("lineage", "hooks"),
+    )
+
+
+def _arrivals(scene: Scene, vertex: Vertex) -> list[Row]:
+    """For each output of the forward op, the nodes whose gradients the engine added up."""
+    snapshot = scene.snapshot
+    if not snapshot.backward_roots:
+        return [
+            note("gradient", "its sources are unknown: the call of backward is not on the stack")
+        ]
+    graph = snapshot.walker.walk(snapshot.backward_roots)
+    if (vertex.variable is None and vertex not in graph.vertices) or (
+        vertex.variable is not None and graph.cut
+    ):
+        return [
+            note("gradient", f"its sources are unknown: {graph.cut or 'it is in another graph'}")
+        ]
+    rows = []
+    readers = graph.consumers.get(vertex, [])
+    for number in sorted({number for _, number in readers}):
+        senders = [reader for reader, used in readers if used == number]
+        texts = [_sender(scene, sender) for sender in senders]
+        if vertex in graph.roots:
+            texts.append("the call of backward")
+        label = "gradient" if len(vertex.outputs) <= 1 else f"gradient {number}"
+        if len(texts) == 1:
+            detail = f"from {texts[0]}"
+        else:
+            detail = (
+                f"the sum of {len(texts)} gradients, from {wording.listed(texts, 6)}; "
+                "a sum need not keep attributes that were set on its terms"
+            )
+        rows.append(Row("value", label, detail, data={"from": texts}))
+    return rows or [fact("gradient", "from the call of backward")]
+
+
+def _sender(scene: Scene, vertex: Vertex) -> str:
+    origin = scene.history.origin(vertex.node)
+    text = producers.of_origin(scene, origin).text if origin else vertex.operation
+    return f"{vertex.name} of {text}" if origin and origin.is_output else text

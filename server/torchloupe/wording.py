@@ -1,0 +1,75 @@
+"""Numbers, shapes and lists as the user reads them."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+_SHORT_TYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
+_ORDINALS = ("first", "second", "third", "fourth", "fifth")
+
+
+def shape(sizes: Sequence[int | str] | None) -> str:
+    return "[?]" if sizes is None else f"[{', '.join(map(str, sizes))}]"
+
+
+def signature(dtype: str, sizes: Sequence[int | str] | None) -> str:
+    """`f32[8, 128]`."""
+    for long, short in _SHORT_TYPES.items():
+        if dtype.startswith(long):
+            return short + dtype[len(long) :] + shape(sizes)
+    return dtype + shape(sizes)
+
+
+def number(value: complex, digits: int = 3) -> str:
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Inf" if value > 0 else "-Inf"
+    if isinstance(value, float) and 10**digits <= abs(value) < 1e6:
+        return f"{value:.0f}"
+    return f"{value:.{digits}g}"
+
+
+def digits_to_tell_apart(low: float, high: float) -> int:
+    if low == high or not math.isfinite(high - low):
+        return 3
+    return min(17, max(3, 2 + int(math.log10(max(abs(low), abs(high)) / (high - low)))))
+
+
+def amount(count: int) -> str:
+    """`81.9M`."""
+    for limit, unit in ((10**9, "B"), (10**6, "M")):
+        if count >= limit:
+            return f"{count / limit:.1f}{unit}"
+    return f"{count:,}"
+
+
+def byte_size(count: int) -> str:
+    for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count >= 1 << shift:
+            return f"{count / (1 << shift):.4g} {unit}"
+    return counted(count, "byte")
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def ordinal(position: int) -> str:
+    return _ORDINALS[position] if position < len(_ORDINALS) else f"number {position + 1}"
+
+
+def listed(texts: Iterable[str], most: int = 3, last: str = " and ") -> str:
+    """`a, b and 4 more`."""
+    parts = list(texts)
+    if len(parts) > most + 1:
+        parts = [*parts[:most], f"{len(parts) - most:,} more"]
+    return last.join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def spaced(*parts: object) -> str:
+    """The columns of a row's detail; false parts are left out."""
+    return "  ".join(str(part) for part in parts if part)
+
+
+def with_article(noun: str) -> str:
+    return f"{'an' if noun[:1].lower() in 'aeio' else 'a'} {noun}"
