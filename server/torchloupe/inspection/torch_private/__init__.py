@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from .objects import MISSING, attributes, class_attribute, instance_dict, is_a
-from .reading import Unreadable
+from ..objects import MISSING, attributes, class_attribute, instance_dict, is_a
+from ..reading import Unreadable
 
 _C: Any = torch._C
 TensorBase: Any = _C.TensorBase
