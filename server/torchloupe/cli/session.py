@@ -133,7 +133,7 @@ class Session:
 
 
 def begin(dap: DapClient, configuration: Body) -> "Future[Body]":
-    """The answer to `attach` comes only after `configurationDone`; a refusal also posts an event."""
+    """`attach` is answered only after `configurationDone`, so a refusal also posts an event."""
     dap.request(
         "initialize",
         clientID="torchloupe",

@@ -1,0 +1,75 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+CORNERS ?= $(HOME)/.cache/torchloupe
+
+BIN := .venv/bin
+NPM := npm --prefix vscode-extension
+VENV := .venv/installed
+MODULES := vscode-extension/node_modules/.package-lock.json
+
+.PHONY: demo vsix test lint test-python test-extension test-full test-corner bench
+# Debugged programs and the editor each want a core, so targets never overlap.
+.NOTPARALLEL:
+
+demo: vsix
+	@if command -v code >/dev/null; then \
+	  code --install-extension ms-python.debugpy; \
+	  code --install-extension dist/torchloupe.vsix --force && \
+	  PATH="$(CURDIR)/$(BIN):$$PATH" code examples --goto examples/train.py:$(DEMO_LINE) && \
+	  echo "Press F9 for a breakpoint on this line, then F5. The interpreter is $(CURDIR)/$(BIN)/python."; \
+	else \
+	  echo "VS Code's \`code\` is not on the PATH, so here is the panel in the terminal."; \
+	  $(BIN)/torchloupe run --break $(DEMO_LINE) examples/train.py; \
+	fi
+demo: DEMO_LINE = $(shell grep -n -m1 ' stop$$' examples/train.py | cut -d: -f1)
+
+vsix: $(VENV) $(MODULES)
+	$(NPM) run package
+
+test: lint test-python test-extension
+
+lint: $(VENV) $(MODULES)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(NPM) run lint
+
+test-python: $(VENV)
+	$(BIN)/pytest -n 2 -m "not full"
+
+test-extension: vsix
+	$(NPM) run test:unit
+	$(NPM) run test:editor
+
+test-full: test corner-oldest corner-newest
+	$(BIN)/pytest -n 2 -m full
+
+bench: $(VENV)
+	$(BIN)/python -m benchmarks
+
+# The Python tests on the oldest or newest supported versions, from conda-forge's builds.
+oldest := python=3.10 pytorch-cpu=2.5.1
+newest := python=3.13 pytorch-cpu=2.14.1
+# The debugpy that Microsoft's extension bundles; .venv has a later one.
+BUNDLED_DEBUGPY := debugpy==1.8.21
+CORNER_TESTS ?= -m "not full"
+
+corner-%:
+	@command -v micromamba >/dev/null || { echo "Install micromamba to test other versions."; exit 1; }
+	test -x $(CORNERS)/$*/bin/python || micromamba create -q -y -p $(CORNERS)/$* -c conda-forge $($*) pip
+	$(CORNERS)/$*/bin/python -m pip install -q $(BUNDLED_DEBUGPY) -e ".[test]"
+	$(CORNERS)/$*/bin/python -m pytest -n 2 $(CORNER_TESTS)
+
+test-corner:
+	$(MAKE) corner-newest CORNER_TESTS='-m "not full" tests/contracts tests/core/test_cases.py'
+
+# Torch goes first and by itself, so that no other package chooses its version.
+$(VENV): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q "$(TORCH)"
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@
+
+$(MODULES): vscode-extension/package-lock.json
+	$(NPM) ci
