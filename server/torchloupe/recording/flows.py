@@ -1,15 +1,51 @@
 """Links between module calls from recorded ops, which need no graph."""
 
+from collections import deque
+from collections.abc import Callable
+
+from .attribution import enclosing
 from .history import History
-from .record import Call
+from .record import Call, Op
 from .sketches import TensorSketch
 
 Flow = tuple[Call, tuple[str, ...]]  # The other call, and the functional ops on the way.
 
 
 def feeders(history: History, call: Call, tensor: TensorSketch) -> list[Flow] | None:
-    return None
+    """None where the ops tell nothing, or a graph tells more."""
+    if tensor.requires_grad and call.grad:
+        return None
+    maker = history.ops.last_to_return(tensor.id, call.time)
+    return _trace(call, [maker], history.ops.sources, backwards=True) if maker else None
 
 
 def consumers(history: History, call: Call, tensor: TensorSketch) -> list[Flow] | None:
-    return None
+    if tensor.requires_grad and call.grad:
+        return None
+    own = history.ops.during(call)
+    maker = next((op for op in reversed(own) if tensor.id in op.outputs), None)
+    if maker is None:
+        return None
+    readers = [op for op in history.ops.readers(maker) if op.time > own[-1].time]
+    return _trace(call, readers, history.ops.readers, backwards=False)
+
+
+def _trace(
+    call: Call, starts: list[Op], onward: Callable[[Op], list[Op]], *, backwards: bool
+) -> list[Flow] | None:
+    around = set(enclosing(call))
+    found: dict[Call, tuple[str, ...]] = {}
+    seen: set[Op] = set()
+    queue = deque((op, tuple[str, ...]()) for op in starts)
+    while queue:
+        op, through = queue.popleft()
+        if op in seen:
+            continue
+        seen.add(op)
+        if peers := [each for each in enclosing(op.call) if each not in around]:
+            found.setdefault(peers[-1], through)
+        else:
+            name = op.name.strip("_")
+            through = (name, *through) if backwards else (*through, name)
+            queue += [(each, through) for each in onward(op)]
+    return list(found.items()) or None

@@ -13,6 +13,7 @@ from ..inspection.hooks import Hook
 from ..inspection.snapshot import Snapshot
 from ..inspection.sources import Source, at_instruction, is_library, is_torch
 from .attribution import Attribution, Timeline, attribute, enclosing
+from .op_history import OpHistory
 from .record import RECORD, Call, Log, Site, Story
 
 _GLANCES = (12, 200)
@@ -57,6 +58,10 @@ class History:
             tape: Timeline(tape, thread.next_sequence if tape is self.own_tape else None)
             for tape in list(RECORD.tapes.values())
         }
+
+    @cached_property
+    def ops(self) -> OpHistory:
+        return OpHistory()
 
     @cached_property
     def own_tape(self) -> Any:
@@ -125,7 +130,8 @@ class History:
 
     def line_of(self, vertex: Vertex) -> Source | None:
         """The line of the op that made this node, which only op recording knows."""
-        return None
+        op = self.ops.of_vertex(vertex)
+        return None if op is None else source_of(op.site)
 
     def attribution(self, graph: Graph) -> Attribution:
         if graph not in self._attributions:

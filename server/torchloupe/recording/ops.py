@@ -1,11 +1,164 @@
-"""Recording every op."""
+"""Recording every op, through a dispatch mode. This runs in the program's threads."""
 
-from .record import Tape
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from ..inspection import torch_private
+from ..inspection.torch_private import dispatch
+from . import blames, firings
+from .record import MAX_OPS, RECORD, Op, Tape
+
+_Tensor = torch.Tensor
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_storage = torch_private.storage_address
+_schemas: dict[int, tuple[Any, dispatch.Schema]] = {}
+
+
+class _Watcher(dispatch.Mode):
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        # A mode beneath this one is tracing, and its ops are not the program's.
+        if RECORD.level != "ops" or dispatch.depth():
+            return func(*args, **kwargs)
+        sequence = torch_private.next_sequence_number()
+        try:
+            result = func(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        try:
+            with torch_private.without_torch_function():
+                blame = _note(func, args, kwargs, result, sequence)
+        except Exception:
+            return result
+        if blame is not None and not blame.deliberate and RECORD.on_non_finite is not None:
+            RECORD.on_non_finite(blame, args, result)
+        return result
+
+
+def _note(func: Any, args: Any, kwargs: Any, result: Any, sequence: int) -> Any:
+    record = RECORD
+    known = _schemas.get(id(func))
+    if known is None:
+        known = _schemas[id(func)] = func, dispatch.schema_of(func)
+    schema = known[1]
+    inputs = _tensors((*args, *kwargs.values()) if kwargs else args)
+    written = _tensors(args[at] if at < len(args) else kwargs.get(n) for at, n in schema.written)
+    outputs = [result] if type(result) is _Tensor else _tensors([result])
+
+    op = Op()
+    op.name, op.time, op.sequence = schema.name, next(record.clock), sequence
+    op.tape = tape = getattr(record.local, "tape", None)
+    op.call = None if tape is None else tape.current
+    op.site = firings.site_outside_torch(sys._getframe(1))
+    op.grad = torch.is_grad_enabled()
+    op.in_backward = torch_private.graph_task_id() != -1
+    if op.in_backward and not op.grad:  # No later question is about these, but for a NaN.
+        for tensor in outputs:
+            record.makers.pop(id(tensor), None)
+    else:
+        _link(op, inputs, outputs, written)
+    return blames.examine(op, schema, (*args, *kwargs.values()), inputs, outputs, written)
+
+
+def _link(op: Op, inputs: list[Any], outputs: list[Any], written: list[Any]) -> None:
+    makers, writers = RECORD.makers, RECORD.writers
+    sources = []
+    op.reads_graph = False
+    for tensor in inputs:
+        op.reads_graph = op.reads_graph or tensor.requires_grad
+        maker = maker_of(tensor)
+        if maker is not None:
+            sources.append(maker)
+        # A write through another view of the same memory.
+        writer = writers.get(_storage(tensor)) if writers else None
+        if writer is not None and (maker is None or writer > maker):
+            sources.append(writer)
+    op.sources = tuple(sources)
+    op.writes = tuple(filter(None, map(_storage, written)))
+    for storage in op.writes:
+        writers[storage] = op.time
+    op.outputs = tuple(map(id, outputs))
+    op.discrete = bool(outputs) and not any(
+        each.is_floating_point() or each.is_complex() for each in outputs
+    )
+    for tensor in outputs:
+        makers[id(tensor)] = op.time, torch_private.implementation_address(tensor)
+        if writers and not written and (storage := _storage(tensor)) in writers:
+            if all(_storage(each) != storage for each in inputs):  # New memory at an old address.
+                del writers[storage]
+    RECORD.ops.append(op)
+    for table in (makers, writers):
+        if len(table) > 4 * MAX_OPS:
+            table.clear()
+
+
+def maker_of(tensor: torch.Tensor) -> int | None:
+    """The time of the op that returned this tensor. Each op overwrites the ids that it reuses."""
+    time, implementation = RECORD.makers.get(id(tensor), (None, None))
+    return time if implementation == torch_private.implementation_address(tensor) else None
+
+
+def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        cls = type(value)
+        if cls is list or cls is tuple:
+            found += [item for item in value if type(item) in _PLAIN]
+        elif cls in _PLAIN:
+            found.append(value)
+    return found
 
 
 def watch_this_thread(tape: Tape) -> None:
-    pass
+    """Waits for a moment with no other mode and no backward, either of which would pop ours."""
+    if not dispatch.depth() and torch_private.graph_task_id() == -1:
+        tape.ops = _Watcher()  # type: ignore[no-untyped-call]
+        dispatch.push(tape.ops)
+        RECORD.watched[threading.get_ident()] = tape
 
 
 def unwatch_this_thread() -> None:
-    pass
+    tape = RECORD.watched.get(threading.get_ident())
+    if tape is not None and dispatch.top() is tape.ops and torch_private.graph_task_id() == -1:
+        dispatch.pop()
+        tape.ops = None
+        del RECORD.watched[threading.get_ident()]
+
+
+def wrap_release(original: Callable[..., Any]) -> Callable[..., Any]:
+    """For `Module._call_impl` after op recording has ended: a thread can only pop its own mode."""
+
+    def _call_impl(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            _release()
+        return original(self, *args, **kwargs)
+
+    return _call_impl
+
+
+def _release() -> None:
+    if RECORD.level != "ops":
+        unwatch_this_thread()
+        if not still_watched() and RECORD.release is not None:
+            release, RECORD.release = RECORD.release, None
+            release()
+
+
+def still_watched() -> bool:
+    alive = sys._current_frames()
+    return any(ident in alive for ident in list(RECORD.watched))
+
+
+atexit.register(unwatch_this_thread)
+if hasattr(os, "register_at_fork"):
+    # A DataLoader worker calls no module, and so stays at full speed.
+    os.register_at_fork(after_in_child=unwatch_this_thread)

@@ -9,13 +9,15 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..process import shared
 
 LEVELS = ("off", "modules", "ops")
 MAX_CALLS = 10_000  # For each thread.
+MAX_OPS = 50_000
 MAX_STEPS = 64
+MAX_TIES = 256
 MAX_FINISHED_THREADS = 16
 
 Site = tuple[CodeType, int]  # Code, and the offset of an instruction in it.
@@ -24,13 +26,16 @@ Site = tuple[CodeType, int]  # Code, and the offset of an instruction in it.
 class Log:
     """How often one module or optimizer has run."""
 
-    __slots__ = ("last", "owner", "runs", "type_name")
+    __slots__ = ("born", "breaks", "last", "owner", "runs", "type_name", "used")
 
     def __init__(self, owner: "weakref.ref[Any]", type_name: str) -> None:
         self.owner = owner
         self.type_name = type_name
         self.runs = 0
         self.last = -1  # The time at which it last ran.
+        self.breaks: Any = None  # What model breakpoints have worked out about it.
+        self.born: int | None = None  # The time at which an optimizer was made.
+        self.used = False  # Whether any step of an optimizer has had a gradient to apply.
 
 
 class Call:
@@ -39,6 +44,7 @@ class Call:
     __slots__ = (
         *("log", "number", "time", "tape", "parent", "start", "end", "site", "direct"),
         *("args", "kwargs", "output", "grad", "in_backward", "raised", "hooked", "storage"),
+        "in_function",
     )
     log: Log
     number: int  # 1 for the module's first call.
@@ -54,6 +60,7 @@ class Call:
     output: Any
     grad: bool
     in_backward: bool
+    in_function: bool  # In a custom Function's forward, as under reentrant checkpointing.
     raised: str | None
     hooked: tuple[int, ...] | None  # The forward hooks it began with, if it had any hooks.
     storage: int | None  # Of its output, if a hook saw that.
@@ -89,10 +96,11 @@ class Story:
 class Step:
     """One completed step of an optimizer."""
 
-    __slots__ = ("log", "sequence", "site", "time")
+    __slots__ = ("idle", "log", "sequence", "site", "time")
 
-    def __init__(self, log: Log, time: int, sequence: int, site: Site) -> None:
+    def __init__(self, log: Log, time: int, sequence: int, site: Site, idle: set[int]) -> None:
         self.log, self.time, self.sequence, self.site = log, time, sequence, site
+        self.idle = idle  # The ids of its parameters that had no gradient.
 
 
 class Backward:
@@ -104,6 +112,66 @@ class Backward:
         self.time, self.sequence, self.site = time, sequence, site
 
 
+class Registration(NamedTuple):
+    module: "weakref.ref[Any]"
+    name: str
+    time: int
+    site: Site
+
+
+class Tie(NamedTuple):
+    """Two places that were given one parameter."""
+
+    first: Registration
+    second: Registration
+
+
+class Op:
+    """One op, as the dispatcher saw it."""
+
+    __slots__ = (
+        *("name", "time", "sequence", "tape", "call", "site", "grad", "in_backward"),
+        *("sources", "outputs", "writes", "reads_graph", "discrete"),
+    )
+    name: str
+    time: int
+    sequence: int  # The thread's counter. If the op made a node, that has the number before.
+    tape: Tape | None
+    call: Call | None
+    site: Site
+    grad: bool
+    in_backward: bool
+    sources: tuple[int, ...]  # The times of the ops that made its inputs, or wrote to them.
+    outputs: tuple[int, ...]  # Ids, which may have been reused since.
+    writes: tuple[int, ...]  # The storages that it changed in place.
+    reads_graph: bool  # Whether an input requires grad.
+    discrete: bool  # Whether its results are integers or booleans.
+
+
+class Blame:
+    """An op whose result held a NaN or an Inf that its inputs did not."""
+
+    __slots__ = ("cause", "deliberate", "from_inf", "imported", "node", "op", "value")
+
+    def __init__(
+        self,
+        op: Op,
+        value: str,
+        *,
+        deliberate: bool = False,
+        imported: bool = False,
+        from_inf: bool = False,
+        cause: "Blame | None" = None,
+    ) -> None:
+        self.op = op
+        self.value = value  # "NaN" or "Inf".
+        self.deliberate = deliberate  # The program asked for it, as a mask does.
+        self.imported = imported  # It came in with data that no recorded op made.
+        self.from_inf = from_inf  # A NaN from an input with Inf, whose blame is `cause`.
+        self.cause = cause
+        self.node: tuple[str, int] | None = None  # In backward: its name and sequence number.
+
+
 class Record:
     def __init__(self) -> None:
         self.level = "off"
@@ -111,6 +179,11 @@ class Record:
         self.chosen_by_program = False  # Then a debugger neither changes the level nor ends it.
         self.undo: list[Callable[[], None]] = []
         self.clock = itertools.count()
+        self.watched: dict[int, Tape] = {}  # The threads that have the dispatch mode, by ident.
+        self.release: Callable[[], None] | None = None  # To call once no thread has it.
+        # For model breakpoints. The second is called with a Blame, the op's arguments and result.
+        self.watcher: Any = None
+        self.on_non_finite: Callable[[Blame, Any, Any], None] | None = None
         self.clear()
 
     def clear(self) -> None:
@@ -121,7 +194,18 @@ class Record:
         self.stories: dict[int, tuple[weakref.ref[Any], dict[int, Story]]] = {}
         self.steps: deque[Step] = deque(maxlen=MAX_STEPS)
         self.backwards: deque[Backward] = deque(maxlen=MAX_STEPS)
+        self.registrations: dict[int, Registration] = {}  # By the parameter's id.
+        self.registrations_limit = 1024
+        self.ties: deque[Tie] = deque(maxlen=MAX_TIES)
         self.compilations = 0
+        self.clear_ops()
+
+    def clear_ops(self) -> None:
+        self.ops: deque[Op] = deque(maxlen=MAX_OPS)
+        self.makers: dict[int, tuple[int, int]] = {}  # By a tensor's id: a time, and its _cdata.
+        self.writers: dict[int | None, int] = {}  # By storage: the time of the last write.
+        self.blames: dict[int | None, Blame] = {}  # By storage.
+        self.nodes_named = (-1, 0)  # A backward, and how many of its nodes were asked for.
 
 
 RECORD = shared("record", Record)

@@ -8,7 +8,8 @@ import torch
 from torch.utils.hooks import BackwardHook, RemovableHandle
 
 from ..inspection import objects, torch_private
-from . import calls, firings, ops, record, sketches, steps
+from ..inspection.torch_private import dispatch
+from . import blames, calls, firings, ops, record, registrations, sketches, steps
 from .record import LEVELS, RECORD
 
 # Debuggers neither trace nor list "<frozen " files. `warnings` and `logging` step over a file whose
@@ -17,9 +18,11 @@ _HIDDEN_FILE = "<frozen torchloupe: skipped like importlib._bootstrap>"
 
 _PATCHES: list[tuple[object, str, Callable[[Any], Any]]] = [
     (torch.nn.Module, "_call_impl", calls.wrap_call),
+    (torch.nn.Module, "register_parameter", registrations.wrap_register_parameter),
     (RemovableHandle, "__init__", firings.wrap_handle),
     (BackwardHook, "__init__", firings.wrap_backward_hooks),
     (torch.optim.Optimizer, "_optimizer_step_code", steps.wrap_step_marker),
+    (torch.optim.Optimizer, "_patch_step_function", steps.wrap_birth_marker),
     (torch.autograd, "_tensor_or_tensors_to_tuple", steps.wrap_backward_marker),
 ]
 
@@ -27,13 +30,24 @@ _PATCHES: list[tuple[object, str, Callable[[Any], Any]]] = [
 def choose_level(level: str) -> None:
     """For the program's own call, which outranks a debugger's setting."""
     _set_level(level, late=torch_private.next_sequence_number() > 0)
+    _watch_this_thread()
     RECORD.chosen_by_program = True
 
 
 def suggest_level(level: str, *, late: bool) -> None:
-    """For a debugger. `late` says that the program may already have used torch."""
+    """For a debugger. Unless `late`, this is the program's thread, and it has just imported torch.
+
+    Other threads take up op recording at their next module call or backward.
+    """
     if not RECORD.chosen_by_program:
         _set_level(level, late=late)
+        if not late:
+            _watch_this_thread()
+
+
+def _watch_this_thread() -> None:
+    if RECORD.level == "ops" and calls.tape_of_this_thread().ops is None:
+        ops.watch_this_thread(calls.tape_of_this_thread())
 
 
 def _set_level(level: str, *, late: bool) -> None:
@@ -41,25 +55,29 @@ def _set_level(level: str, *, late: bool) -> None:
         raise ValueError(f"the level must be one of {', '.join(LEVELS)}, not {level!r}")
     if level == RECORD.level:
         return
-    ops.unwatch_this_thread()
+    if RECORD.release is not None:
+        RECORD.release()
+        RECORD.release = None
     if level == "off":
         RECORD.level = level
         while RECORD.undo:
             RECORD.undo.pop()()
         RECORD.clear()
-        return
-    if RECORD.level == "off":
+    elif RECORD.level == "off":
         RECORD.late = late
         RECORD.compilations = torch_private.compilations()
         _hide_helpers()
         for owner, name, wrap in _PATCHES:
-            _patch(owner, name, wrap)
+            RECORD.undo.append(_patch(owner, name, wrap))
     RECORD.level = level
-    if level == "ops":
-        ops.watch_this_thread(calls.tape_of_this_thread())
+    if level != "ops":
+        RECORD.clear_ops()
+        ops.unwatch_this_thread()
+        if ops.still_watched():
+            RECORD.release = _patch(torch.nn.Module, "_call_impl", ops.wrap_release)
 
 
-def _patch(owner: object, name: str, wrap: Callable[[Any], Any]) -> None:
+def _patch(owner: object, name: str, wrap: Callable[[Any], Any]) -> Callable[[], None]:
     original = vars(owner)[name]
     wrapper = wrap(original)
     wrapper.__code__ = wrapper.__code__.replace(co_filename=_HIDDEN_FILE)
@@ -71,12 +89,13 @@ def _patch(owner: object, name: str, wrap: Callable[[Any], Any]) -> None:
         if vars(owner).get(name) is wrapper:
             setattr(owner, name, original)
 
-    RECORD.undo.append(undo)
+    return undo
 
 
 def _hide_helpers() -> None:
     """Keeps debuggers and torch.compile out of all that may run in the program's threads."""
-    for module in (calls, firings, steps, ops, record, sketches, objects, torch_private):
+    recording = (blames, calls, firings, ops, record, registrations, sketches, steps)
+    for module in (*recording, objects, torch_private, dispatch):
         for function in _functions(module):
             if not function.__name__.startswith("wrap_"):
                 function.__code__ = _hidden(function.__code__)

@@ -1,4 +1,4 @@
-"""Recording optimizer steps and backward passes. This runs in the program's threads, and must never raise."""
+"""Recording optimizers and backward passes. This runs in the program's threads, and never raises."""
 
 import sys
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from ..inspection import torch_private
-from . import firings
-from .calls import log_of
+from . import firings, ops
+from .calls import log_of, tape_of_this_thread
 from .record import RECORD, Backward, Step
 
 
@@ -31,7 +31,11 @@ def _note_step(optimizer: Any) -> None:
         log.runs += 1
         log.last = next(RECORD.clock)
         site = firings.site_outside_torch(sys._getframe(2))
-        RECORD.steps.append(Step(log, log.last, torch_private.next_sequence_number(), site))
+        held = [p for group in vars(optimizer)["param_groups"] for p in group["params"]]
+        with torch_private.without_torch_function():
+            idle = {id(p) for p in held if p.is_leaf and p.grad is None}
+        log.used = log.used or len(idle) < len(held)
+        RECORD.steps.append(Step(log, log.last, torch_private.next_sequence_number(), site, idle))
         for when in ("pre", "post"):
             firings.count(
                 torch_private.global_state(f"_global_optimizer_{when}_hooks"),
@@ -41,8 +45,27 @@ def _note_step(optimizer: Any) -> None:
         pass
 
 
+def wrap_birth_marker(original: Callable[[Any], None]) -> Callable[[Any], None]:
+    """For `Optimizer._patch_step_function`, which the constructor calls, as does loading state."""
+
+    def _patch_step_function(self: Any) -> None:
+        if not torch.compiler.is_compiling():
+            _note_birth(self)
+        original(self)
+
+    return _patch_step_function
+
+
+def _note_birth(optimizer: Any) -> None:
+    try:
+        if RECORD.level != "off" and sys._getframe(2).f_code.co_name == "__init__":
+            log_of(optimizer).born = next(RECORD.clock)
+    except Exception:
+        pass
+
+
 def wrap_backward_marker(original: Callable[..., Any]) -> Callable[..., Any]:
-    """For a helper that `torch.autograd.backward` calls first, so no frame of ours stays below it."""
+    """For a helper of `torch.autograd.backward`, so that no frame of ours stays on the stack."""
 
     def _tensor_or_tensors_to_tuple(*args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_compiling():
@@ -61,5 +84,7 @@ def _note_backward() -> None:
             site = firings.site_outside_torch(caller)
             sequence = torch_private.next_sequence_number()
             RECORD.backwards.append(Backward(next(RECORD.clock), sequence, site))
+            if RECORD.level == "ops" and tape_of_this_thread().ops is None:
+                ops.watch_this_thread(tape_of_this_thread())
     except Exception:
         pass
