@@ -67,6 +67,7 @@ class Graph:
     leaves: list[Vertex]
     cut: str | None  # Why the walk ended early.
     frontier: set[Vertex] = field(default_factory=set)  # Vertices whose inputs were not followed.
+    tensor_ids: dict[Vertex, set[int]] = field(default_factory=dict)  # Of the roots' tensors.
 
     @cached_property
     def consumers(self) -> dict[Vertex, list[tuple[Vertex, int]]]:
@@ -130,7 +131,8 @@ class Walker:
                 budget.charge(min(len(walk.fresh), walk.bound()), walk.fresh)
         frontier = {vertex for _, _, vertex in walk.pending}
         rest = sorted(frontier, key=lambda vertex: -vertex.sequence)
-        return Graph(walk.roots, walk.done + rest, list(walk.leaves), walk.cut, frontier)
+        vertices = walk.done + rest
+        return Graph(walk.roots, vertices, list(walk.leaves), walk.cut, frontier, walk.tensor_ids)
 
     def vertex(self, node: Any) -> Vertex:
         found = self.vertices.get(id(node))
@@ -155,6 +157,7 @@ class _Walk:
         self.leaves: dict[Vertex, None] = {}
         self.pending: list[tuple[int, int, Vertex]] = []
         self.fresh: dict[int, int] = {}
+        self.tensor_ids: dict[Vertex, set[int]] = {}
         self.cut: str | None = None
         self._walker, self._charged = walker, charged
         self._max_depth, self._allowance = depth, allowance
@@ -180,6 +183,8 @@ class _Walk:
                 return
             node = torch_private.field(carrier, "grad_fn") if is_a(root, torch.Tensor) else root
             self.roots.append(self._walker.vertex(node))
+            if node is not root:
+                self.tensor_ids.setdefault(self.roots[-1], set()).add(id(carrier))
             self._reach(self.roots[-1], 1)
 
     def run(self, limit: int) -> None:

@@ -1,5 +1,6 @@
 """Qualified names: expressions that evaluate to an object."""
 
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -76,8 +77,28 @@ class Names:
         """For use in a sentence: the best name, or else what kind of thing it is."""
         return str(self.best(value) or f"an unnamed {type_name(value)}")
 
-    def outermost(self, module: nn.Module) -> Name | None:
-        """The name through the largest model that holds the module, in whichever frame."""
+    def short(self, value: object) -> str:
+        """As `mention`, but without the frame where no other frame's variable could be meant.
+        A view that uses this says the frame once, from `foreign_variable`."""
+        name = self.best(value)
+        return name.expression if name and self.foreign_variable(value) else self.mention(value)
+
+    def foreign_variable(self, value: object) -> Name | None:
+        """The other frame's variable that the short name starts from."""
+        name = self.best(value)
+        if name is None or name.frame is None:
+            return None
+        variable = Name(re.split(r"[.\[(]", name.expression, maxsplit=1)[0], name.frame)
+        hidden = variable.expression in self._selected.visible
+        first = self._first_far.get(variable.expression)
+        return variable if not hidden and first == variable else None
+
+    @cached_property
+    def _first_far(self) -> dict[str, Name]:
+        return {name.expression: name for name, _ in reversed(self.far.roots)}
+
+    def outermost(self, module: object) -> Name | None:
+        """The name through the largest model that holds a module or a weight, in any frame."""
         indexes = [index for index in (self.near, self.far) if id(module) in index.objects]
         if not indexes:
             return None
@@ -139,14 +160,14 @@ class Index:
         self.variables: dict[int, list[Name]] = {}
         self.edges: dict[int, list[_Edge]] = {}
         self.complete = True
-        self._roots = roots
+        self.roots = roots
         self._depth: dict[int, int] = {}
         self._best: dict[int, Name] = {}
         self._walk()
 
     def _walk(self) -> None:
         queue: deque[tuple[Any, int]] = deque()
-        for name, value in self._roots:
+        for name, value in self.roots:
             if not is_atom(value):
                 self.variables.setdefault(id(value), []).append(name)
                 if id(value) not in self.objects:
@@ -276,7 +297,7 @@ class Index:
 
     def search(self, ids: set[int]) -> Iterator[tuple[Any, Name]]:
         """Looks for what the walk passed over: constants, and items past MAX_MEMBERS."""
-        yield from ((value, name) for name, value in self._roots if id(value) in ids)
+        yield from ((value, name) for name, value in self.roots if id(value) in ids)
         for owner in self.objects.values():
             checkpoint()
             found = [

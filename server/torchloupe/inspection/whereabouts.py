@@ -11,10 +11,10 @@ from .hooks import Hook
 from .objects import MISSING, instance_dict, is_a
 from .scopes import Scope
 from .snapshot import Snapshot
-from .sources import is_torch
+from .sources import is_machinery, is_torch
 
 # The functions of torch that run hooks: the variables that hold the hook, and its possible types.
-_RUNNERS = {
+_RUNNERS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "inner": (("hook",), ("forward_pre", "forward")),
     "hook": (("user_pre_hook", "user_hook", "hook"), ("backward_pre", "backward")),
     "wrapper": (("post_hook", "pre_hook"), ("step_post", "step_pre")),
@@ -57,13 +57,15 @@ def module_stack(snapshot: Snapshot) -> list[Entered]:
 def running_hooks(snapshot: Snapshot) -> list[RunningHook]:
     """Innermost first."""
     found = []
+    node_runs = snapshot.thread.running_node is not None
     for callee, caller in pairwise([*snapshot.stack, None]):
         if callee is None:
             continue
         if caller is not None and caller.function in _RUNNERS and is_torch(caller.source.file):
             running = _run_by_torch(callee, caller)
-        elif caller is None or caller.function == "_engine_run_backward":
-            running = _run_by_engine(callee, snapshot) if snapshot.thread.running_node else None
+        elif node_runs and (caller is None or caller.function == "_engine_run_backward"):
+            # The engine's own threads have no caller. Only the innermost backward's node is known.
+            running, node_runs = _run_by_engine(callee, snapshot), False
         else:
             continue
         found += [running] if running else []
@@ -104,7 +106,7 @@ def _run_by_torch(callee: Scope, caller: Scope) -> RunningHook | None:
 
 def _run_by_engine(callee: Scope, snapshot: Snapshot) -> RunningHook | None:
     code = callee.frame.f_code
-    if is_torch(code.co_filename):
+    if is_machinery(code.co_filename):
         return None
     vertex = snapshot.walker.vertex(snapshot.thread.running_node)
     owner = vertex.variable if vertex.variable is not None else snapshot.tensor_from(vertex)

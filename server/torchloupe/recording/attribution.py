@@ -4,10 +4,11 @@ A call brackets the sequence numbers of its nodes. But each thread counts from z
 not name its thread, so a number only proposes calls. One is accepted when the graph bears it out.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 
 from ..inspection import modules, tensors
 from ..inspection.graph import Graph, Vertex
@@ -97,6 +98,14 @@ def attribute(graph: Graph, timelines: list[Timeline]) -> Attribution:
     return result
 
 
+def calls_inside_function(vertex: Vertex, around: Call | None, timeline: Timeline) -> list[Call]:
+    """The calls that a custom Function's forward made. They have no nodes, so they all begin at
+    the number after the Function's own."""
+    at = bisect_left(timeline.calls, vertex.sequence + 1, key=lambda call: call.start)
+    after = takewhile(lambda call: call.start == vertex.sequence + 1, timeline.calls[at:])
+    return [call for call in after if call.in_function and call.parent is around]
+
+
 def _spans_threads(graph: Graph) -> bool:
     if len({vertex.sequence for vertex in graph.vertices}) < len(graph.vertices):
         return True
@@ -163,6 +172,10 @@ def _weigh(group: dict[Vertex, Call], root: Call, graph: Graph, timeline: Timeli
                 and all(source.shape(number) not in trainable for source, number in used)
             ):
                 return _REFUTED
+            # On a thread that is not the stopped one, a like shape could be mere chance.
+            held = graph.tensor_ids.get(last) if timeline.next_sequence is None else None
+            if held and held.isdisjoint(tensor.id for tensor in tensors_in(call.output)):
+                continue
         if agrees or (outputs and None in outputs):
             weight = max(weight, _SHAPES_AGREE)
     return weight

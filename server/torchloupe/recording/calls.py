@@ -23,6 +23,8 @@ _next_sequence = torch_private.next_sequence_number
 _graph_task = torch_private.graph_task_id
 _tracing_state = torch_private.tracing_state
 _grad_enabled = torch.is_grad_enabled
+_inference_mode = torch.is_inference_mode_enabled
+_forward_grad_enabled = torch_private.need("_is_fwd_grad_enabled")
 _SEQUENTIAL = torch.nn.Sequential.forward.__code__
 _GLOBAL_PRE_HOOKS = torch_private.global_state("_global_forward_pre_hooks")
 _GLOBAL_HOOKS = torch_private.global_state("_global_forward_hooks")
@@ -64,7 +66,9 @@ def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call |
         call.end = call.output = call.raised = call.hooked = call.storage = None
         call.args = ["tuple", None, [sketch(args[0])], 0] if len(args) == 1 else sketch(args)
         call.kwargs = sketch(kwargs) if kwargs else None
-        call.grad = _grad_enabled()
+        call.grad = grad = _grad_enabled()
+        # A custom Function's forward turns off both modes of autograd, as only inference mode does.
+        call.in_function = not (grad or _forward_grad_enabled() or _inference_mode())
         call.in_backward = _graph_task() != -1
         frame = sys._getframe(2).f_back or sys._getframe(2)
         code = frame.f_code

@@ -65,7 +65,7 @@ def after_forward(state: dict[str, Any], began_with: tuple[int, ...]) -> None:
 
 
 def after_failure(state: dict[str, Any], traceback: TracebackType | None, caught: bool) -> None:
-    callees = []
+    callees: list[str] = []
     while traceback is not None and len(callees) < 3:
         callees.append(traceback.tb_frame.f_code.co_name)
         traceback = traceback.tb_next

@@ -1,59 +1,154 @@
-"""Whether a value can only have passed straight from one call to the next.
+"""What the bytecode around a call proves about where its result went.
 
 Without a graph, the record has just ids, and ids are reused. An id that two calls share is the same
 tensor if the code between them could not have made another.
 """
 
 import dis
+from bisect import bisect_right
 from functools import lru_cache
 from types import CodeType
 
+_STORES = ("STORE_FAST", "STORE_NAME", "STORE_DEREF", "STORE_GLOBAL")
 _INERT = (
-    *("LOAD_", "STORE_FAST", "STORE_NAME", "STORE_DEREF", "STORE_GLOBAL", "PUSH_NULL", "PRECALL"),
+    *("LOAD_", *_STORES, "PUSH_NULL", "PRECALL"),
     *("KW_NAMES", "NOP", "NOT_TAKEN", "EXTENDED_ARG", "UNPACK_SEQUENCE", "BUILD_LIST"),
     *("BUILD_TUPLE", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "POP_TOP", "POP_ITER", "END_FOR"),
-    *("FOR_ITER", "JUMP_", "SWAP", "COPY", "ROT_", "DUP_TOP"),
+    *("FOR_ITER", "JUMP_FOR", "JUMP_BACK", "JUMP_ABS", "SWAP", "COPY", "ROT_", "DUP_TOP"),
 )
+_ENDS = ("RETURN_V", "RETURN_C", "RAISE_", "RERAISE", "JUMP_FOR", "JUMP_BACK", "JUMP_ABS")
 _MAKES_A_TENSOR = frozenset({"T", "mT", "H", "mH", "data", "real", "imag", "grad"})
+
+
+class _Listing:
+    """A function's instructions, by index, and the ways between them that raise nothing."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.ops = list(dis.get_instructions(code))
+        self._offsets = [op.offset for op in self.ops]
+        self.successors: list[list[int]] = []
+        self.predecessors: list[list[int]] = [[] for _ in self.ops]
+        for index, op in enumerate(self.ops):
+            jumps = op.opcode in dis.hasjrel or op.opcode in dis.hasjabs
+            # Before Python 3.11, a SETUP_ instruction names its handler as a jump would.
+            following = [self.at(op.argval)] if jumps and not op.opname.startswith("SETUP_") else []
+            if not op.opname.startswith(_ENDS) and index + 1 < len(self.ops):
+                following.append(index + 1)
+            self.successors.append(following)
+            for each in following:
+                self.predecessors[each].append(index)
+
+    def at(self, offset: int) -> int:
+        return max(bisect_right(self._offsets, offset) - 1, 0)
+
+    def stored(self, index: int) -> tuple[str, ...]:
+        op = self.ops[index]
+        if not op.opname.startswith(_STORES):
+            return ()
+        names = _names(op)
+        return names[:1] if "LOAD" in op.opname else names
+
+    def loaded(self, index: int) -> tuple[str, ...]:
+        op = self.ops[index]
+        if op.opname.startswith("STORE_FAST_LOAD"):
+            return _names(op)[1:]
+        return _names(op) if op.opname.startswith(("LOAD_FAST", "LOAD_NAME", "LOAD_DEREF")) else ()
+
+
+def _names(op: dis.Instruction) -> tuple[str, ...]:
+    """Python 3.13 fuses two loads or stores into one instruction."""
+    return op.argval if type(op.argval) is tuple else (op.argval,)
+
+
+_listing = lru_cache(maxsize=64)(_Listing)
 
 
 @lru_cache(maxsize=256)
 def goes_straight(code: CodeType, after: int, until: int | None, *, loops: bool) -> bool:
-    """Whether every way from the call at `after` to the one at `until`, or to the return, only moves
-    values about. Without `loops`, the two calls need not be known to share one frame."""
-    instructions = list(dis.get_instructions(code))
-    place = {op.offset: at for at, op in enumerate(instructions)}
-
-    def at(offset: int) -> int:
-        return max(index for start, index in place.items() if start <= offset)
-
-    def successors(index: int) -> list[int]:
-        op = instructions[index]
-        found = [place[op.argval]] if op.opcode in dis.hasjrel or op.opcode in dis.hasjabs else []
-        ends = op.opname.startswith(("RETURN_", "RAISE_", "RERAISE", "JUMP_FOR", "JUMP_BACK"))
-        return found if ends or op.opname == "JUMP_ABSOLUTE" else [*found, index + 1]
-
-    start = at(after)
-    returns = {i for i, op in enumerate(instructions) if op.opname == "RETURN_VALUE"}
-    goals = returns if until is None else {at(until)}
+    """Whether every way from the call at `after` to the one at `until`, or to the return, only
+    moves values about. Without `loops`, the two calls need not be known to share one frame."""
+    listing = _listing(code)
+    start = listing.at(after)
+    returns = {index for index, op in enumerate(listing.ops) if op.opname == "RETURN_VALUE"}
+    goals = returns if until is None else {listing.at(until)}
     # Reaching the first call again would have made another call, which the record would show.
-    reached, pending = set(), [start + 1]
-    while pending:
-        index = pending.pop()
-        if index not in reached and index < len(instructions):
-            reached.add(index)
-            pending += [] if index in goals or index == start else successors(index)
-    between: set[int] = set()
-    while leading := {
-        index
-        for index in reached - between - goals - {start}
-        if not (between | goals).isdisjoint(successors(index))
-    }:
-        between |= leading
-    for index in between:
-        op = instructions[index]
-        if not op.opname.startswith(_INERT) or (not loops and successors(index) != [index + 1]):
+    ends = goals | {start}
+    reached = _spread([start + 1], listing.successors, ends)
+    before_goals = [each for goal in goals & reached for each in listing.predecessors[goal]]
+    for index in (_spread(before_goals, listing.predecessors, ends) & reached) - ends:
+        op = listing.ops[index]
+        branches = listing.successors[index] != [index + 1]
+        if not op.opname.startswith(_INERT) or (branches and not loops):
             return False
         if op.opname == "LOAD_ATTR" and op.argval in _MAKES_A_TENSOR:
             return False
     return not goals.isdisjoint(reached)
+
+
+def _spread(pending: list[int], onward: list[list[int]], ends: set[int]) -> set[int]:
+    reached = set()
+    while pending:
+        if (index := pending.pop()) not in reached:
+            reached.add(index)
+            pending += [] if index in ends else onward[index]
+    return reached
+
+
+def goes_nowhere_else(code: CodeType, after: int, until: int | None) -> bool:
+    """Given that a result goes straight to that call, or is returned: whether nothing else can
+    read it. That holds for `b(a(x))`, and for `x = a(x); x = b(x)`."""
+    listing = _listing(code)
+    start = listing.at(after) + 1
+    variable = listing.stored(start)
+    if not variable:
+        return not listing.ops[start].opname.startswith(("UNPACK", "COPY", "DUP", "SWAP", "ROT"))
+    returns = (i for i, op in enumerate(listing.ops) if i > start and op.opname == "RETURN_VALUE")
+    end = next(returns, start) if until is None else listing.at(until)
+    if until is not None and listing.stored(end + 1) != variable:
+        return False
+    return sum(listing.loaded(index).count(variable[0]) for index in range(start, end)) == 1
+
+
+def calls_that_assign(code: CodeType, variable: str, now: int) -> list[range] | None:
+    """The offsets of the calls whose result the variable may hold at the instruction `now`. None
+    if it may hold anything else."""
+    listing = _listing(code)
+    if variable in code.co_freevars or variable in code.co_cellvars:
+        return None
+    found, seen = [], set()
+    pending = list(listing.predecessors[listing.at(now)])
+    while pending:
+        if (index := pending.pop()) in seen:
+            continue
+        seen.add(index)
+        if variable in listing.stored(index):
+            call = _call_before(listing, index)
+            if call is None:
+                return None
+            found.append(range(listing.ops[call].offset, listing.ops[call + 1].offset))
+        elif listing.predecessors[index]:
+            pending += listing.predecessors[index]
+        elif index == 0:
+            if variable in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+                return None
+        # A handler, which any assignment may precede. That of `with` all but always raises again.
+        elif all(op.opname != "WITH_EXCEPT_START" for op in listing.ops[index : index + 2]):
+            return None
+    return found or None
+
+
+def _call_before(listing: _Listing, store: int) -> int | None:
+    """Also through `a, (b, c) = call()`."""
+    index, unpacked = store - 1, True
+    while listing.predecessors[index + 1] == [index]:
+        name = listing.ops[index].opname
+        if name.startswith("CALL") and "INTRINSIC" not in name:
+            return index if unpacked else None
+        if name == "UNPACK_SEQUENCE":
+            unpacked = True
+        elif name.startswith(_STORES) and "LOAD" not in name:
+            unpacked = False
+        elif name != "EXTENDED_ARG":
+            return None
+        index -= 1
+    return None

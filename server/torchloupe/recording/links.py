@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import FrameType
 
 import torch
 
@@ -11,10 +12,12 @@ from ..inspection.graph import Graph, Vertex
 from ..inspection.objects import is_a
 from . import flows
 from .attribution import enclosing
-from .handover import goes_straight
+from .handover import calls_that_assign, goes_nowhere_else, goes_straight
 from .history import History
 from .record import Call
 from .sketches import TensorSketch, tensors_in
+
+_SEQUENTIAL = torch.nn.Sequential.forward.__code__
 
 _Port = tuple[Vertex, int]  # A node, and one of its forward outputs.
 
@@ -31,6 +34,7 @@ class Links:
     links: list[Link] = field(default_factory=list)
     ambiguous: bool = False  # They belong to this tensor or to another of the same shape.
     unknown: str | None = None
+    argument_of: Call | None = None  # The outermost call that was given this very tensor.
 
 
 class CallLinks:
@@ -51,14 +55,18 @@ class CallLinks:
             if ports:
                 found = self._trace(ports, lambda v: v.inputs, backwards=True)
                 return Links(found.links, ambiguous, found.unknown)
+        given = [c for c in enclosing(self._call.parent) if tensor in tensors_in(c.args, c.kwargs)]
+        if given:
+            return Links(argument_of=given[-1])
         return Links(unknown=self._why_unknown(tensor))
 
     def consumers(self, tensor: TensorSketch) -> Links:
         if (recorded := flows.consumers(self._history, self._call, tensor)) is not None:
             return _from_ops(recorded)
-        handed = [Link(call) for call in _handed_to(self._history, self._call, tensor)]
-        if not (tensor.requires_grad and self._own):
-            return Links(handed, unknown=None if handed else self._why_unknown(tensor))
+        takers, complete = _handed_to(self._history, self._call, tensor)
+        handed = [Link(call) for call in takers]
+        if complete or not (tensor.requires_grad and self._own):
+            return Links(handed, unknown=None if complete else self._why_unknown(tensor))
         consumers = self._graph.consumers
         ports = [port for port in self._exits if port[0].shape(port[1]) == tensor.shape]
         alike = {
@@ -76,8 +84,19 @@ class CallLinks:
         known = {link.call for link in handed}
         rest = [link for link in found.links if link.call not in known]
         ambiguous = bool(rest) and (len(alike) > 1 or len(ports) > 1)
+        if not handed and not rest:
+            rest = [Link(tensor=each) for each in self._still_held(tensor)]
         nothing = None if handed or rest else "no graph that the stack reaches has used it"
         return Links(handed + rest, ambiguous, found.unknown or nothing)
+
+    def _still_held(self, output: TensorSketch) -> list[torch.Tensor]:
+        """A named tensor with the output's id, made inside this call, is that output."""
+        named = (
+            self._history.snapshot.tensor_from(vertex, number)
+            for vertex in self._own
+            for number in range(max(1, len(vertex.outputs)))
+        )
+        return [tensor for tensor in named if tensor is not None and id(tensor) == output.id]
 
     @cached_property
     def _graph(self) -> Graph:
@@ -132,6 +151,8 @@ class CallLinks:
         vertex = port[0]
         if vertex.variable is not None:
             return id(vertex.variable) == tensor.id
+        if (named := self._history.snapshot.tensor_from(*port)) is not None:
+            return id(named) == tensor.id
         maker = self._history.attribution(self._graph).calls.get(vertex)
         return any(
             call.end == vertex.sequence + 1
@@ -197,28 +218,67 @@ def handed_by(history: History, call: Call, tensor: TensorSketch) -> Call | None
     return None
 
 
-def _handed_to(history: History, call: Call, tensor: TensorSketch) -> list[Call]:
+def returned_to(history: History, frame: FrameType, variable: str, key: int) -> Call | None:
+    """The call that returned the tensor with this id, which a variable of the frame holds.
+
+    The tensor has lived since it was assigned, so no later call can have had the id for another.
+    """
+    sites = calls_that_assign(frame.f_code, variable, frame.f_lasti)
+    timeline = history.timelines.get(history.own_tape)
+    for call in reversed(timeline.calls) if sites and timeline else ():
+        code, offset = call.site
+        if code is frame.f_code and call.direct and any(offset in site for site in sites or ()):
+            for tensor in tensors_in(call.output):
+                if tensor.id == key:
+                    return _innermost_returning(history, call, tensor)
+    return None
+
+
+def _innermost_returning(history: History, call: Call, tensor: TensorSketch) -> Call:
+    while (inside := history.inside(call)) and _returns(inside[-1], tensor):
+        if tensor not in tensors_in(inside[-1].output):
+            break
+        call = inside[-1]
+    return call
+
+
+def _returns(last: Call, tensor: TensorSketch) -> bool:
+    """Whether the parent, after this last call, only hands back the tensor."""
+    return (
+        last.parent is not None
+        and _in_forward(last)
+        and tensor in tensors_in(last.parent.output)
+        and last.parent.hooked is None
+        and goes_straight(*last.site, None, loops=True)
+    )
+
+
+def _handed_to(history: History, call: Call, tensor: TensorSketch) -> tuple[list[Call], bool]:
+    """The calls that certainly took this output, and whether nothing else can have."""
     siblings = history.siblings(call)
-    found = []
+    found: list[Call] = []
     earlier = call
     for later in siblings[siblings.index(call) + 1 :]:
         if not _nothing_between(earlier, later):
-            return found
+            return found, False
         if tensor in tensors_in(later.args, later.kwargs):
             found.append(later)
+            if earlier is call and _only_to(call, later.site[1]):
+                return found, True
         if any(each.id == tensor.id for each in tensors_in(later.output)):
-            return found
+            return found, False
         earlier = later
-    parent = call.parent
-    if (
-        parent is not None
-        and _in_forward(earlier)
-        and tensor in tensors_in(parent.output)
-        and parent.hooked is None
-        and goes_straight(*earlier.site, None, loops=True)
-    ):
-        found += _handed_to(history, parent, tensor)
-    return found
+    if call.parent is None or not _returns(earlier, tensor):
+        return found, False
+    outside, complete = _handed_to(history, call.parent, tensor)
+    return found + outside, complete and earlier is call and _only_to(call, None)
+
+
+def _only_to(call: Call, offset: int | None) -> bool:
+    """A hook may keep the output for any later use."""
+    if call.hooked is not None:
+        return False
+    return call.site[0] is _SEQUENTIAL or goes_nowhere_else(*call.site, offset)
 
 
 def _in_forward(call: Call) -> bool:

@@ -1,7 +1,7 @@
 """A module's recent calls: what went in, what came out, and where each went."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from torch import nn
@@ -10,6 +10,7 @@ from .. import wording
 from ..inspection.objects import is_a, type_name
 from ..inspection.reading import Unreadable
 from ..recording import sketches
+from ..recording.attribution import enclosing
 from ..recording.links import CallLinks, Link, Links
 from ..recording.record import MAX_CALLS, Call
 from ..recording.sketches import TensorSketch
@@ -36,17 +37,37 @@ def rows(scene: Scene, module: Any) -> list[Row]:
     if not runs:
         why = "calling .forward() directly, torch.compile and TorchScript all bypass the record"
         return [note("No recorded call", why), *notes]
+    notes += frame_notes(scene, kept[-1:])
     # A few read best in the order they ran; of many, the latest matter.
     few = len(kept) <= OPEN_CALLS
-    return notes + paged(
+    shown = paged(
         kept if few else kept[::-1],
         lambda call: guarded("call", lambda: _call_row(scene, call, few or call is kept[-1])),
     )
+    return shown + notes if few else notes + shown
 
 
 def title(scene: Scene, call: Call) -> str:
-    name = scene.history.mention(call)
+    name = module_name(scene, call)
     return f"{name} #{call.number}" if _repeats(scene, call) else name
+
+
+def module_name(scene: Scene, call: Call) -> str:
+    """Without its frame, which `frame_notes` gives once."""
+    module = call.log.owner()
+    return scene.history.mention(call) if module is None else scene.names.short(module)
+
+
+def frame_notes(scene: Scene, shown: Iterable[Call]) -> list[Row]:
+    modules = {each.log: each.log.owner() for call in shown for each in enclosing(call)}
+    variables = (scene.names.foreign_variable(m) for m in modules.values() if m is not None)
+    by_frame: dict[str | None, dict[str, None]] = {}
+    for variable in filter(None, variables):
+        by_frame.setdefault(variable.frame, {})[variable.expression] = None
+    return [
+        note("Names", f"{wording.listed(names)} as in the frame of {frame}")
+        for frame, names in by_frame.items()
+    ]
 
 
 def summary_row(scene: Scene, call: Call) -> Row:
@@ -54,8 +75,8 @@ def summary_row(scene: Scene, call: Call) -> Row:
     module = call.log.owner()
     made = _row(scene, call, title(scene, call))
     number = call.log.runs > 1 and not _repeats(scene, call) and f"call {call.number:,}"
-    made.detail = wording.spaced(call.log.type_name, made.detail, number)
-    made.key = scene.history.mention(call)
+    made.detail = wording.spaced(module is not None and call.log.type_name, made.detail, number)
+    made.key = module_name(scene, call)
     if module is not None:
         made.subject, made.name, made.actions = module, scene.names.best(module), ("hooks", "calls")
     return made
@@ -137,7 +158,7 @@ def _call_row(scene: Scene, call: Call, is_open: bool) -> Row:
 
     made = _row(scene, call, f"call {call.number:,}")
     if call.parent is not None:
-        made.detail = wording.spaced(made.detail, f"in {scene.history.mention(call.parent)}")
+        made.detail = wording.spaced(made.detail, f"in {module_name(scene, call.parent)}")
     made.children, made.open = children, is_open
     return made
 
@@ -157,6 +178,7 @@ def _part_row(
                 "shape": None if tensor.shape is None else list(tensor.shape),
                 "dtype": tensor.dtype,
                 "from" if arrow == "←" else "to": [name.expression for name in names if name],
+                "frame": next((name.frame for name in names if name and name.frame), None),
                 "certain": not links.ambiguous and links.unknown is None,
             },
         )
@@ -173,12 +195,25 @@ def _part_row(
 
 def _links_text(scene: Scene, links: Links) -> str:
     def text(link: Link) -> str:
-        end = title(scene, link.call) if link.call else scene.names.mention(link.tensor)
+        end = title(scene, link.call) if link.call else scene.names.short(link.tensor)
         return f"{end} through {wording.listed(link.through, 4, ', ')}" if link.through else end
 
-    known = "; ".join(map(text, links.links[:8])) + ("; …" if len(links.links) > 8 else "")
+    if links.argument_of is not None:
+        return f"an argument of {title(scene, links.argument_of)}"
+    # A module that was entered through .forward() shows only by its parameters.
+    ends: dict[object, str] = {}
+    for link in links.links:
+        owner = scene.names.owner(link.tensor) if link.through and link.call is None else None
+        if owner is None:
+            ends[link] = text(link)
+        elif id(owner[0]) in ends:
+            ends[id(owner[0])] = f"the parameters of {scene.names.short(owner[0])}"
+        else:
+            ends[id(owner[0])] = text(link)
+    texts = list(ends.values())
+    known = "; ".join(texts if len(texts) <= 9 else [*texts[:8], f"{len(texts) - 8:,} more"])
     if links.ambiguous:
-        known = f"some of these, which the graph cannot tell apart by shape: {known}"
+        known = f"some of these, whose shapes are alike (op recording can tell which): {known}"
     if links.unknown:
         return (
             f"{known}; the rest unknown: {links.unknown}" if known else f"unknown: {links.unknown}"

@@ -55,7 +55,8 @@ def rows(scene: Scene, root: Any) -> list[Row]:
                 tone="warning",
             )
         )
-    return notes + lineage.level(lineage.top)
+    outermost = [each.call for each in lineage.top.entries if isinstance(each, _Fold) and each.call]
+    return notes + lineage.level(lineage.top) + calls.frame_notes(scene, outermost)
 
 
 def node_row(scene: Scene, label: str, node: Any, name: Name | None) -> Row:
@@ -175,21 +176,25 @@ class _Lineage:
         made.detail = wording.spaced(made.detail, self._sources(fold.vertices, parent))
         made.data["nodes"] = len(fold.vertices)
         made.children = lambda: self.level(fold)
-        # Wrappers around the real model unfold by themselves.
+        # Running calls, and wrappers around the real model, unfold by themselves.
         peers = [entry for entry in parent.entries if isinstance(entry, _Fold)]
-        bulk = len(fold.vertices) > 0.6 * sum(len(peer.vertices) for peer in peers)
-        made.open = bulk and any(isinstance(entry, _Fold) for entry in fold.entries)
+        if any(peer.call and peer.call.end is None for peer in peers):
+            made.open = fold.call.end is None
+        else:
+            bulk = len(fold.vertices) > 0.6 * sum(len(peer.vertices) for peer in peers)
+            made.open = bulk and any(isinstance(entry, _Fold) for entry in fold.entries)
         return made
 
     def _op_row(self, vertex: Vertex) -> Row:
         scene, call = self.scene, self.attribution.calls.get(vertex)
-        owner = None if call else producers.parameter_owner(scene, vertex)
+        owner = producers.parameter_owner(scene, vertex)
         module = call.log.owner() if call else owner
         name = None if module is None else scene.names.best(module)
-        if call is not None:
-            place = f"in {scene.history.mention(call)}"
-        else:
-            place = "" if owner is None else f"uses {scene.names.mention(owner)}"
+        # The row stands under its call. Another module's weights mean a call of its .forward().
+        foreign = owner is not None and (call is None or owner is not module)
+        place = f"uses {scene.names.short(owner)}" if foreign else ""
+        if inside := self._calls_inside(vertex):
+            place = f"around {wording.listed(calls.title(scene, each) for each in inside)}"
         shape = vertex.shape(0)
         return Row(
             "node",
@@ -207,6 +212,7 @@ class _Lineage:
                 "sequence": vertex.sequence,
                 "shape": None if shape is None else list(shape),
                 "module": name and name.expression,
+                "frame": name and name.frame,
             },
             children=lambda: self._op_children(vertex),
             subject=vertex.node,
@@ -224,7 +230,14 @@ class _Lineage:
 
         inputs = [] if vertex in self.graph.frontier else list(dict.fromkeys(vertex.inputs))
         kept = guarded_list("saved tensors", lambda: saved_rows(self.scene, vertex))
-        return paged(inputs, input_row) + kept
+        inside = self._calls_inside(vertex)
+        ran = paged(inside[::-1], lambda call: calls.summary_row(self.scene, call))
+        return ran + paged(inputs, input_row) + kept
+
+    def _calls_inside(self, vertex: Vertex) -> list[Call]:
+        if vertex in self.attribution.unknown:
+            return []
+        return producers.calls_inside(self.scene, vertex, self.attribution.calls.get(vertex))
 
     def _label(self, vertex: Vertex) -> str:
         """The op, numbered in running order if its level has several."""
@@ -254,7 +267,8 @@ class _Lineage:
     def _mention(self, source: Vertex, level: _Fold) -> str:
         """The row that holds this node, as seen from a level."""
         if source.variable is not None:
-            return self.scene.names.mention(source.variable)
+            named = self.scene.names.short if level.call else self.scene.names.mention
+            return named(source.variable)
         around = set(enclosing(level.call))
         peers = [c for c in enclosing(self._homes[source].call) if c not in around]
         if peers:
@@ -262,7 +276,7 @@ class _Lineage:
         home = self._homes[source].call
         if home is level.call:
             return self._label(source)
-        place = f"in {self.scene.history.mention(home)}" if home else "outside"
+        place = f"in {calls.module_name(self.scene, home)}" if home else "outside"
         return f"{self._label(source)} {place}"
 
 

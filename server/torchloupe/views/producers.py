@@ -1,17 +1,22 @@
 """What made a tensor or a node, in a few words: the text after `←`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 
-from ..inspection import tensors
+from .. import wording
+from ..inspection import torch_private
 from ..inspection.graph import Vertex, graph_carrier
 from ..inspection.reading import Unreadable
 from ..inspection.sources import Source
 from ..recording import links
+from ..recording.attribution import calls_inside_function
 from ..recording.history import Origin
+from ..recording.record import Call
 from ..recording.sketches import tensors_in
+from . import calls
 from .scene import Scene
 
 # Ops that only reshape or cast a weight on its way to the op that uses it.
@@ -39,11 +44,15 @@ def of_tensor(scene: Scene, tensor: torch.Tensor) -> Producer | None:
     return Producer(f"a view of the result of {found.text}", None, found.source)
 
 
-def of_origin(scene: Scene, origin: Origin) -> Producer:
+def of_origin(scene: Scene, origin: Origin, *, short: bool = False) -> Producer:
+    """`short` leaves the frame out of the module's name."""
     operation, call = origin.vertex.operation, origin.call
     line = scene.history.line_of(origin.vertex)
+    if inside := calls_inside(scene, origin.vertex, call) if not origin.unknown else None:
+        names = wording.listed(calls.module_name(scene, each) for each in inside)
+        return Producer(f"{operation} around {names}", None, scene.history.call_site(inside[0]))
     if call is not None:
-        module = scene.history.mention(call)
+        module = calls.module_name(scene, call) if short else scene.history.mention(call)
         if origin.is_output:
             return Producer(module, module, scene.history.call_site(call))
         return Producer(f"{operation} in {module}", module, line)
@@ -51,6 +60,15 @@ def of_origin(scene: Scene, origin: Origin) -> Producer:
     if owner is not None:
         return Producer(f"{operation} with a parameter of {scene.names.mention(owner)}")
     return Producer(operation, None, line)
+
+
+def calls_inside(scene: Scene, vertex: Vertex, around: Call | None) -> list[Call]:
+    """The modules that a custom Function ran, as a reentrant checkpoint does."""
+    history = scene.history
+    timeline = history.timelines.get(around.tape if around else history.own_tape)
+    if timeline is None or not torch_private.is_custom_node(vertex.node):
+        return []
+    return calls_inside_function(vertex, around, timeline)
 
 
 def parameter_owner(scene: Scene, vertex: Vertex) -> nn.Module | None:
@@ -66,12 +84,24 @@ def parameter_owner(scene: Scene, vertex: Vertex) -> nn.Module | None:
 
 
 def _without_graph(scene: Scene, tensor: torch.Tensor) -> Producer | None:
-    """The arguments of a running call are alive, so their recorded ids are theirs alone."""
     history = scene.history
+    for call in _returners(scene, tensor):
+        if call is not None:
+            module = history.mention(call)
+            sketch = next(each for each in tensors_in(call.output) if each.id == id(tensor))
+            written = sketch.version not in (None, torch_private.version(tensor))
+            text = f"{module}, then changed in place" if written else module
+            return Producer(text, module, history.call_site(call))
+    return None
+
+
+def _returners(scene: Scene, tensor: torch.Tensor) -> Iterator[Call | None]:
+    history, scope = scene.history, scene.snapshot.scope
+    # The arguments of a running call are alive, so their recorded ids are theirs alone.
     for call in reversed(history.open_calls):
         for sketch in tensors_in(call.args, call.kwargs):
-            if sketch.id == id(tensor) and sketch.shape == tensors.shape(tensor):
-                if (feeder := links.handed_by(history, call, sketch)) is not None:
-                    module = history.mention(feeder)
-                    return Producer(module, module, history.call_site(feeder))
-    return None
+            if sketch.id == id(tensor):
+                yield links.handed_by(history, call, sketch)
+    for name in scene.names.near.variables.get(id(tensor), ()):
+        if name.expression in scope.locals:
+            yield links.returned_to(history, scope.frame, name.expression, id(tensor))

@@ -1,6 +1,7 @@
 """Where am I: the module calls, the hook and the backward node that the stop is inside."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -18,8 +19,18 @@ from .scene import Scene
 LABEL = "Where am I"
 
 
-def row(scene: Scene) -> Row:
-    return replace(_plain_row(scene, []), refine=lambda _: _full_row(scene))
+def rows(scene: Scene) -> list[Row]:
+    """No row where there is nothing to say but "grad on"."""
+    snapshot, history = scene.snapshot, scene.history
+    if (
+        modes(snapshot.thread) != ["grad on"]
+        or snapshot.thread.running_node is not None
+        or (history.late and history.level != "off")
+        or whereabouts.module_stack(snapshot)
+        or history.running_hooks
+    ):
+        return [replace(_plain_row(scene, []), refine=lambda _: _full_row(scene))]
+    return []
 
 
 def modes(thread: ThreadState) -> list[str]:
@@ -44,38 +55,42 @@ def _plain_row(scene: Scene, places: list[str]) -> Row:
 def _full_row(scene: Scene) -> Row:
     snapshot, history = scene.snapshot, scene.history
     stack = whereabouts.module_stack(snapshot)
-    places, rows = [], []
-    for running in history.running_hooks[:1]:
-        kind = running.hook.type.replace("_", " ")
-        places.append(f"in a {kind} hook of {scene.names.mention(running.owner)}")
+    places: list[str] = []
+    rows: list[Row] = []
+    if history.running_hooks:
+        running = history.running_hooks[0]
+        kind = wording.with_article(running.hook.type.replace("_", " "))
+        places.append(f"in {kind} hook of {_path(scene, running.owner)}")
         rows += guarded_list("hook", lambda: _hook_rows(scene, running))
     if stack and not places:
-        places.append(_path(scene, stack[-1]))
+        places.append(_path(scene, stack[-1].module))
     if snapshot.thread.running_node is not None:
         vertex = snapshot.walker.vertex(snapshot.thread.running_node)
         place, node = _backward(scene, vertex)
         places.append(place)
         rows.append(node)
-    rows += [guarded("module", lambda each=each: _entered_row(scene, each)) for each in stack[::-1]]
+    rows += [guarded("module", partial(_entered_row, scene, each)) for each in stack[::-1]]
     if history.level == "off" or history.late:
         began = "is off" if history.level == "off" else "began after the program did"
         rows.append(note(f"Recording {began}", "what it did not see comes from live objects alone"))
     made = _plain_row(scene, places)
+    if history.late and history.level != "off":
+        made.detail += " · recording began late"
     made.data["modules"] = [n.expression for e in stack if (n := scene.names.outermost(e.module))]
     made.children = (lambda: rows) if rows else None
     made.open = bool(history.running_hooks) or snapshot.thread.running_node is not None
     return made
 
 
-def _path(scene: Scene, entered: Entered) -> str:
+def _path(scene: Scene, owner: object) -> str:
     """Without the frame, since this names a place in the model rather than a variable."""
-    name = scene.names.outermost(entered.module)
-    return name.expression if name else scene.names.mention(entered.module)
+    name = scene.names.outermost(owner) if scene.names.owner(owner) else None
+    return name.expression if name else scene.names.short(owner)
 
 
 def _entered_row(scene: Scene, entered: Entered) -> Row:
     module = entered.module
-    made = objects.row(scene, _path(scene, entered), module, scene.names.best(module))
+    made = objects.row(scene, _path(scene, module), module, scene.names.best(module))
     call = next((c for c in scene.history.open_calls[::-1] if c.log.owner() is module), None)
     made.detail = wording.spaced(
         modules.title(module),
@@ -100,21 +115,22 @@ def _hook_rows(scene: Scene, running: RunningHook) -> list[Row]:
 
 def _backward(scene: Scene, vertex: Vertex) -> tuple[str, Row]:
     if vertex.variable is not None:
-        module, source = scene.names.mention(vertex.variable), None
+        doing, source = f"the accumulation into {_path(scene, vertex.variable)}.grad", None
     else:
         origin = scene.history.origin(vertex.node)
-        producer = origin and producers.of_origin(scene, origin)
+        producer = origin and producers.of_origin(scene, origin, short=True)
         module, source = (producer.text, producer.source) if producer else (vertex.operation, None)
+        doing = f"the backward of {module}"
         if origin and origin.call and not source:
             source = scene.history.call_site(origin.call)
 
     def children() -> list[Row]:
         return [*_arrivals(scene, vertex), *lineage.saved_rows(scene, vertex)]
 
-    return f"in the backward of {module}", Row(
+    return f"in {doing}", Row(
         "node",
         f"running {vertex.name}",
-        f"the backward of {module}",
+        doing,
         source,
         {"node": vertex.name},
         children,
@@ -160,5 +176,5 @@ def _arrivals(scene: Scene, vertex: Vertex) -> list[Row]:
 
 def _sender(scene: Scene, vertex: Vertex) -> str:
     origin = scene.history.origin(vertex.node)
-    text = producers.of_origin(scene, origin).text if origin else vertex.operation
+    text = producers.of_origin(scene, origin, short=True).text if origin else vertex.operation
     return f"{vertex.name} of {text}" if origin and origin.is_output else text

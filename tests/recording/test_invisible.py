@@ -1,0 +1,355 @@
+"""A program does the same with module recording on and off, and the record holds nothing of it."""
+
+import copy
+import gc
+import io
+import pickle
+import subprocess
+import sys
+import threading
+import traceback
+import tracemalloc
+import warnings
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch.utils.hooks import BackwardHook, RemovableHandle
+
+from harness.rows import ask, of_kind
+from torchloupe.recording.record import MAX_CALLS, RECORD
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.3))
+        self.head = nn.Linear(8, 2)
+
+    def forward(self, x):
+        return self.head(self.body(x))
+
+
+def step(model, call=None):
+    output = (model if call is None else call)(torch.randn(6, 4, requires_grad=True))
+    output.square().sum().backward()
+    return output, [p.grad for p in model.parameters()], list(model.buffers())
+
+
+def training():
+    model = Net()
+    optimizer = torch.optim.AdamW(model.parameters())
+    fired = []
+    model.head.register_forward_hook(lambda module, args, output: output * 2)
+    model.head.register_full_backward_hook(lambda module, into, out: fired.append(out[0]))
+    optimizer.register_step_post_hook(lambda *args: fired.append("step"))
+    for _ in range(3):
+        step(model)
+        optimizer.step()
+    return fired, model.state_dict()
+
+
+def evaluation():
+    model = Net().eval()
+    with torch.inference_mode():
+        inferred = model(torch.randn(6, 4))
+    with torch.autocast("cpu"):
+        return inferred, step(model)
+
+
+def transformer_fast_path():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model = nn.TransformerEncoder(layer, 2).eval()
+    padding = torch.tensor([[False, False, True], [False, False, False]])
+    with torch.no_grad():
+        output = model(torch.randn(2, 3, 8), src_key_padding_mask=padding)
+    assert not output[0, 2].any(), "only the fast path zeroes the padding"
+    return output
+
+
+def reentrant_checkpoint():
+    model = Net()
+    return step(model, lambda x: checkpoint(model, x, use_reentrant=True))
+
+
+def non_reentrant_checkpoint():
+    model = Net()
+    return step(model, lambda x: checkpoint(model, x, use_reentrant=False))
+
+
+class Breaks(Net):
+    def forward(self, x):
+        x = self.body(x)
+        torch._dynamo.graph_break()
+        return self.head(x)
+
+
+def compiled():
+    from torch._dynamo.utils import counters
+
+    graphs, results = [], []
+
+    def backend(graph, inputs):
+        graphs.append(graph.code)
+        return graph
+
+    for kind in ("whole", "in place", "child", "broken", "hooked"):
+        torch._dynamo.reset()
+        counters.clear()
+        model = call = Breaks() if kind == "broken" else Net()
+        if kind == "in place":
+            model.compile(backend=backend)
+        elif kind == "child":
+            model.body = torch.compile(model.body, backend=backend)
+        else:
+            if kind == "hooked":
+                model.head.register_forward_hook(lambda module, args, output: output + 1)
+            call = torch.compile(model, backend=backend, fullgraph=kind != "broken")
+        results += [step(model, call) for _ in range(3)]
+        results.append((len(graphs), sum(counters["graph_break"].values())))
+    return results, graphs
+
+
+def scripted():
+    model = torch.jit.script(Net())
+    return step(model), model.code
+
+
+def traced():
+    model = torch.jit.trace(Net().eval(), torch.randn(6, 4))
+    return step(model), [node.kind() for node in model.inlined_graph.nodes()]
+
+
+def fx_traced():
+    model = torch.fx.symbolic_trace(Net())
+    return step(model), model.code
+
+
+def exported():
+    programs = [
+        torch.export.export(Net().eval(), (torch.randn(6, 4),), strict=strict)
+        for strict in (False, True)
+    ]
+    return [(each.module()(torch.ones(6, 4)), str(each.graph)) for each in programs]
+
+
+def transformed():
+    model = Net().eval()
+
+    def loss(parameters, x):
+        return torch.func.functional_call(model, parameters, (x[None],)).sum()
+
+    parameters, x = dict(model.named_parameters()), torch.randn(5, 4)
+    per_sample = torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0))(parameters, x)
+    return per_sample, torch.func.jacfwd(model)(x), torch.func.functionalize(model)(x)
+
+
+def copied():
+    model = Net()
+    step(model)
+    saved = io.BytesIO()
+    torch.save(model, saved)
+    saved.seek(0)
+    copies = copy.deepcopy(model), pickle.loads(pickle.dumps(model))
+    copies += (torch.load(saved, weights_only=False),)
+    return [(step(each), sorted(vars(each))) for each in copies], len(pickle.dumps(nn.ReLU()))
+
+
+def raising():
+    model = Net()
+    try:
+        model(torch.randn(6, 5))
+    except RuntimeError as error:
+        frames = [(f.filename, f.name) for f in traceback.extract_tb(error.__traceback__)]
+        ours = [frame for frame in frames if "torchloupe" in frame[0].rpartition("/")[2]]
+        # Before Python 3.11, a bare `raise` restores the traceback that was caught.
+        assert not ours or sys.version_info < (3, 11)
+        return str(error), [frame for frame in frames if frame not in ours], step(model)
+
+
+class Warns(nn.Module):
+    def forward(self, x):
+        for level in range(1, 6):
+            warnings.warn(f"level {level}", stacklevel=level)
+        return x
+
+
+def warning():
+    return nn.Sequential(Warns(), nn.Softmax())(torch.randn(2, 3))
+
+
+def under_modes():
+    seen = []
+
+    class Functions(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(str(function))
+            return function(*args, **kwargs or {})
+
+    class Logged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            seen.append(str(function))
+            return super().__torch_function__(function, types, args, kwargs)
+
+    model = Net()
+    model.head.register_forward_hook(lambda module, args, output: None)
+    with Functions():
+        model(torch.randn(6, 4))
+    model(torch.randn(6, 4).as_subclass(Logged))
+    return seen
+
+
+def odd_arguments():
+    class Takes(nn.Module):
+        def forward(this, *args, **kwargs):
+            return args, kwargs
+
+    class Hostile:
+        def __getattribute__(self, name):
+            raise SystemExit(name)
+
+    cycle = []
+    cycle.append(cycle)
+    values = cycle, Hostile(), list(range(10_000)), 10**400, torch.eye(2).to_sparse()
+    values += (nn.UninitializedParameter(), torch.empty(2, device="meta"), iter([1, 2]))
+    args, kwargs = Takes()(*values, module=1, call=2)
+    return len(args), kwargs, list(args[-1]), nn.LazyLinear(2)(torch.randn(3, 4))
+
+
+def threads():
+    models, inputs, results = [Net().eval() for _ in range(4)], torch.randn(4, 6, 4), {}
+
+    def work(index):
+        for _ in range(20):
+            models[index](inputs[index]).sum().backward()
+        results[index] = [p.grad for p in models[index].parameters()]
+
+    workers = [threading.Thread(target=work, args=(index,)) for index in range(4)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    return [results[index] for index in range(4)]
+
+
+def swapped():
+    model = Net()
+    step(model)
+    model.zero_grad()
+    torch.utils.swap_tensors(model.head.weight, nn.Parameter(torch.ones(2, 8)))
+    return step(model)
+
+
+def plain(value):
+    if isinstance(value, torch.Tensor):
+        return str(value.dtype), value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def observe(program):
+    torch.manual_seed(0)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = program()
+    warned = [(each.category, str(each.message), each.filename, each.lineno) for each in caught]
+    return plain(result), torch.get_rng_state().tolist(), warned
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        *(training, evaluation, transformer_fast_path, reentrant_checkpoint),
+        *(non_reentrant_checkpoint, compiled, scripted, traced, fx_traced, exported, transformed),
+        *(copied, raising, warning, under_modes, odd_arguments, threads, swapped),
+    ],
+)
+def test_the_program_does_the_same(program, record):
+    record("off")
+    observe(program)  # Torch gives some warnings once.
+    expected = observe(program)
+    record("modules")
+    assert observe(program) == expected
+
+
+def test_a_long_recurrence_is_freed_without_overflowing_the_stack():
+    program = """
+import threading, torch, torchloupe
+torchloupe.record("modules")
+def run():
+    cell, h = torch.nn.RNNCell(2, 2), torch.zeros(1, 2)
+    for _ in range(30_000):
+        h = cell(torch.ones(1, 2), h)
+    del h
+    print("freed")
+threading.stack_size(1 << 20)
+threading.Thread(target=run).start()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "freed\n"), done.stderr
+
+
+def test_nothing_is_kept_alive(recording):
+    gc.disable()
+    try:
+        model, x = Net(), torch.randn(6, 4)
+        model.head.register_forward_hook(lambda module, args, output: None)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        output = model(x)
+        output.sum().backward()
+        with pytest.raises(RuntimeError):
+            model(x.T)
+        optimizer.step()
+        alive = list(map(weakref.ref, (model, model.head, model.head.weight, x, output)))
+        del model, x, optimizer, output
+        if alive[2]() is not None:  # The first optimizer of a process is left in a cycle by torch.
+            gc.collect()
+        assert [each() for each in alive] == [None] * 5
+    finally:
+        gc.enable()
+
+
+def test_a_module_at_a_reused_id_starts_afresh(recording):
+    layers = [nn.Tanh() for _ in range(100)]
+    dead = {id(each) for each in layers if each(torch.ones(1))}
+    layers.clear()
+    layers += [nn.Tanh() for _ in range(1000)]
+    layer = next(each for each in layers if id(each) in dead)  # noqa: F841
+    assert not of_kind(ask("calls", "layer"), "call")
+
+
+@pytest.mark.parametrize(
+    "steps", [MAX_CALLS // 2, pytest.param(100_000, marks=pytest.mark.full)], ids=str
+)
+def test_memory_is_flat(steps, recording):
+    model, x = nn.Sequential(nn.Identity()), torch.ones(1)
+
+    def run(count):
+        for _ in range(count):
+            with model.register_forward_hook(lambda *args: None):
+                nn.Identity()(model(x))
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        filled = run(MAX_CALLS // 2)
+        assert run(steps) - filled < 100_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_turning_it_off_restores_torch(record):
+    owners = nn.Module, RemovableHandle, BackwardHook, torch.optim.Optimizer, torch.autograd
+    record("off")
+    before = [dict(vars(owner)) for owner in owners]
+    record("modules")
+    assert vars(nn.Module)["_call_impl"] is not before[0]["_call_impl"]
+    Net()(torch.randn(6, 4))
+    record("off")
+    for owner, expected in zip(owners, before, strict=True):
+        assert all(vars(owner)[name] is value for name, value in expected.items())
+    assert not RECORD.tapes and not RECORD.logs
