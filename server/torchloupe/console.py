@@ -1,68 +1,59 @@
 """What stands behind the Python API."""
 
-import copy
-import html
+import json
+import sys
 import threading
 from types import FrameType
 from typing import Any
 
-from . import terminal
+from . import notebook, terminal
 from .inspection import scopes, thread_state, torch_private
-from .inspection.objects import is_atom, type_name
+from .inspection.objects import brief, is_atom, type_name
 from .inspection.reading import Cancelled, cancellable
 from .inspection.snapshot import Snapshot
 from .inspection.sources import is_debugger
 from .threads import start_hidden
-from .views import outline, queries
+from .views import objects, outline, queries
 from .views.scene import Scene
 
 
 class Answer:
     """A finished tree of rows. It holds nothing of the program's."""
 
-    def __init__(self, title: str, answer: dict[str, Any]) -> None:
-        self._title, self._answer = title, answer
+    def __init__(self, title: str, answer: dict[str, Any], browsable: list[Any]) -> None:
+        # As text, so that keeping an answer leaves no small objects for a freed id to land on.
+        self._json = json.dumps(answer)
+        title = "" if answer["query"] == "show" else terminal.printable(title)
+        lines = terminal.lines(answer["rows"], "  " if title else "")
+        self._text = "\n".join(filter(None, [title, *lines]))
+        self._html = notebook.html(title, browsable)
 
     def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._answer)
+        return dict(json.loads(self._json))
 
     def __repr__(self) -> str:
-        rows = self._answer["rows"]
-        if self._answer["query"] == "show":
-            return "\n".join(terminal.lines(rows))
-        return "\n".join([terminal.printable(self._title), *terminal.lines(rows, "  ")])
+        return self._text
 
     def _repr_html_(self) -> str:
-        style = "font-family: var(--jp-code-font-family, monospace); white-space: pre-wrap"
-        title = "" if self._answer["query"] == "show" else f"<b>{html.escape(self._title)}</b>"
-        return f'<div style="{style}">{title}{"".join(map(_html, self._answer["rows"]))}</div>'
-
-
-def _html(row: dict[str, Any]) -> str:
-    line = next(terminal.lines([{**row, "label": "", "kind": "", "children": []}]))
-    text = f'{html.escape(row["label"])}  <span style="opacity: 0.7">{html.escape(line)}</span>'
-    if not row["children"]:
-        return f'<div style="margin-left: 1.1em">{text}</div>'
-    inside = f'<div style="margin-left: 1.1em">{"".join(map(_html, row["children"]))}</div>'
-    return f"<details open><summary>{text}</summary>{inside}</details>"
+        return self._html
 
 
 def ask(caller: FrameType, query: str, *target: object) -> Answer:
     """Works on a fresh thread, which the caller's autocast, modes and checkpointing do not see."""
     frames = _callers_frames(caller)
-    state = thread_state.of_this_thread()
-    arguments = [Snapshot(caller, frames, state), query, *target]
-    outcome: list[Any] = []
+    inputs = [(Snapshot(caller, frames, thread_state.of_this_thread()), target)]
+    answers: list[Answer] = []
+    errors: list[Exception] = []
     interrupted = threading.Event()
 
     def work() -> None:
         try:
             with cancellable(interrupted.is_set), torch_private.quiet():
-                outcome.append(_answer(*arguments))
+                answers.append(_answer(query, *inputs.pop()))
         except Cancelled:
             pass
         except Exception as error:
-            outcome.append(error)
+            errors.append(error)
 
     worker = start_hidden("query", work)
     try:
@@ -70,25 +61,29 @@ def ask(caller: FrameType, query: str, *target: object) -> Answer:
     finally:  # After Ctrl+C, too, the read ends before the program moves.
         interrupted.set()
         worker.join()
-        arguments.clear()
         scopes.release_locals(set(map(id, frames)))
-    result = outcome.pop()
-    if isinstance(result, Exception):
-        raise result
-    assert isinstance(result, Answer)
-    return result
+    if errors:
+        raise errors.pop()
+    return answers.pop()
 
 
-def _answer(snapshot: Snapshot, query: str, *values: object) -> Answer:
+def _answer(query: str, snapshot: Snapshot, values: tuple[object, ...]) -> Answer:
     scene = Scene(snapshot)
-    target = None
-    for value in values:
-        name = None if is_atom(value) else scene.names.best(value)
-        target = queries.Target(str(name or f"the given {type_name(value)}"), value, name)
+    target = _target(scene, *values) if values else None
     title, rows = queries.answer(scene, query, target)
-    unfolded = outline.unfold(rows, None, first_level=queries.QUERIES[query].unfolds)
+    first_level = queries.QUERIES[query].unfolds
+    shown, browsable = outline.for_browsing(rows, first_level, deep="ipykernel" in sys.modules)
     expression = target and target.name and target.name.expression
-    return Answer(title, {"query": query, "target": expression, "rows": unfolded})
+    return Answer(title, {"query": query, "target": expression, "rows": shown}, browsable)
+
+
+def _target(scene: Scene, value: object) -> queries.Target:
+    name = objects.name_of(scene, value)
+    if name is not None:
+        return queries.Target(str(name), value, name)
+    if is_atom(value) and len(brief(value)) <= 40:
+        return queries.Target(brief(value), value)
+    return queries.Target(f"the given {'text' if type(value) is str else type_name(value)}", value)
 
 
 def _callers_frames(caller: FrameType) -> list[FrameType]:

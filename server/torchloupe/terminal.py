@@ -13,11 +13,14 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def place(row: dict[str, Any]) -> str:
+    source = row["source"]
+    return f"{os.path.basename(source['file'])}:{source['line']}" if source else ""
+
+
 def lines(rows: list[dict[str, Any]], indent: str = "") -> Iterator[str]:
     for row in rows:
-        source = row["source"]
-        place = f"{os.path.basename(source['file'])}:{source['line']}" if source else ""
         mark = "! " if row["kind"] in ("error", "finding") else ""
-        parts = (mark + row["label"], row["detail"], place)
+        parts = (mark + row["label"], row["detail"], place(row))
         yield indent + printable("  ".join(part for part in parts if part))
         yield from lines(row["children"], indent + "  ")

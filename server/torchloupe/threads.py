@@ -2,6 +2,9 @@
 
 import threading
 from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def start_hidden(name: str, work: Callable[[], None]) -> threading.Thread:
@@ -10,3 +13,20 @@ def start_hidden(name: str, work: Callable[[], None]) -> threading.Thread:
     vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
     thread.start()
     return thread
+
+
+def run_hidden(work: Callable[[], T]) -> T:
+    """On a fresh thread, which sees none of the caller's autocast, modes or checkpointing."""
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+
+    start_hidden("read", run).join()
+    if errors:
+        raise errors.pop()
+    return results.pop()

@@ -24,10 +24,17 @@ class BrokenFrame(Exception):
 
 def encode(message: Message) -> bytes:
     # File names and the program's strings may hold lone surrogates.
-    packer = _msgpack.Packer(unicode_errors="backslashreplace")
+    packer = _msgpack.Packer(unicode_errors="backslashreplace", default=_wide_integer)
     body: bytes = packer.pack({"v": VERSION, **message})
     _check_size(len(body), fatal=False)
     return len(body).to_bytes(4, "big") + body
+
+
+def _wide_integer(value: object) -> str:
+    """A count may need more than 64 bits, and must not cost the whole reply."""
+    if type(value) is not int:
+        raise TypeError(f"a {type(value).__name__} cannot be sent")
+    return str(value)
 
 
 class Decoder:
@@ -59,7 +66,7 @@ def _decode(body: bytes) -> Message:
         raise BrokenFrame(f"A frame is not valid msgpack ({type(error).__name__}).") from None
     if not isinstance(message, dict):
         raise BrokenFrame("A frame holds something other than a map.")
-    if message.get("v") != VERSION:
+    if type(message.get("v")) is not int or message["v"] != VERSION:
         raise BrokenFrame(
             f"A frame is not of protocol version {VERSION}. "
             "Restart the program, so that both ends come from one release of Torchloupe."

@@ -26,10 +26,20 @@ const { metafile } = await build({
   metafile: true,
   logLevel: "warning",
 });
+const pages = await build({
+  absWorkingDir: extension,
+  entryPoints: ["webview/viewer.ts", "webview/graph.ts", "webview/style.css"],
+  outdir: "out/pages",
+  bundle: true,
+  target: "chrome120",
+  metafile: true,
+  logLevel: "warning",
+});
 fs.writeFileSync(join(bundled, "bootstrap.txt"), runPython("-m", "torchloupe.cli.payload"));
 bundleLanguageServer(join(bundled, "lsp"));
 fs.copyFileSync(join(repository, "LICENSE"), join(extension, "LICENSE"));
-writeNotices(Object.keys(metafile.inputs), join(bundled, "lsp"), runPython);
+const inputs = Object.keys({ ...metafile.inputs, ...pages.metafile.inputs });
+writeNotices(inputs, join(bundled, "lsp"), runPython);
 
 await createVSIX({
   cwd: extension,

@@ -1,11 +1,15 @@
 import { readFileSync } from "node:fs";
-import type * as vscode from "vscode";
+import * as vscode from "vscode";
+import { Breakpoints } from "./breakpoints/breakpoints";
 import { registerCommands } from "./commands/commands";
 import { Debuggees } from "./debug/debuggees";
 import { Focus } from "./debug/focus";
 import { yieldDebugHover } from "./language/debugHover";
 import { LanguageServer } from "./language/languageServer";
+import { offerMoreRoom } from "./panel/moreRoom";
 import { Panel } from "./panel/panel";
+import { Pictures } from "./pictures/pictures";
+import { sidecarSettings } from "./settings";
 import { linkTerminalIds } from "./terminalLinks";
 
 let server: LanguageServer | undefined;
@@ -13,17 +17,24 @@ let server: LanguageServer | undefined;
 export function activate(context: vscode.ExtensionContext): void {
   const { version } = context.extension.packageJSON as { version: string };
   const bootstrap = readFileSync(context.asAbsolutePath("bundled/bootstrap.txt"), "utf8").trim();
-  const debuggees = new Debuggees(bootstrap);
+  const breakpoints = new Breakpoints(context.workspaceState, () => debuggees.configure());
+  const settings = () => ({ ...sidecarSettings(), breaks: breakpoints.armed });
+  const debuggees: Debuggees = new Debuggees({ bootstrap, settings });
   const focus = new Focus(debuggees);
   const panel = new Panel(focus, context.workspaceState);
+  const pictures = new Pictures(focus, vscode.Uri.joinPath(context.extensionUri, "out", "pages"));
   server = new LanguageServer(context.asAbsolutePath("bundled/lsp"), focus, panel.onDidFill);
   context.subscriptions.push(
     debuggees,
     focus,
     panel,
+    pictures,
+    breakpoints,
+    debuggees.onDidStop(() => panel.askAgain("ranks")),
+    panel.onDidFill(() => void offerMoreRoom(context.globalState)),
     yieldDebugHover(focus, server),
     linkTerminalIds(focus),
-    ...registerCommands({ version, debuggees, focus, panel, server }),
+    ...registerCommands({ version, debuggees, focus, panel, pictures, breakpoints, server }),
   );
   // A program may be stopped already.
   focus.follow();

@@ -4,7 +4,8 @@ export const VERSION = 1;
 export const MAX_FRAME_BYTES = 32 * 1024 * 1024;
 
 export type Handle = number | string;
-export type Query = "show" | "hooks" | "lineage" | "calls" | "whois" | "grad" | "findings";
+export type Query =
+  "show" | "hooks" | "lineage" | "calls" | "whois" | "grad" | "findings" | "changes" | "memory";
 export type Tone = "muted" | "note" | "warning" | "error";
 export type RecordLevel = "off" | "modules" | "ops";
 
@@ -40,10 +41,90 @@ export interface Subject {
   text?: string;
 }
 
+export type Moment = "before" | "after" | "backward";
+
+export type Break =
+  { on: "module"; pattern: string; when: Moment; instance?: string } | { on: "nan" };
+
 export interface Settings {
   record: RecordLevel;
   variables: boolean;
   silence: string[];
+  breaks: Break[];
+}
+
+/** One rank's part in a comparison. Only the sidecar reads `sample`. */
+export interface Sample {
+  rank: number | null;
+  sample: object | null;
+  reason: string | null;
+}
+
+/** What the user chose in the tensor viewer. The sidecar detects the rest. */
+export interface View {
+  gradient?: boolean;
+  slice?: string;
+  mode?: "heatmap" | "image" | "table" | "histogram";
+  layout?: string;
+}
+
+/** The indices of the tensor's axis that plays one role in a picture. */
+export interface Span {
+  axis: number | null;
+  start: number;
+  step: number;
+  count: number;
+}
+
+export interface Plan extends Record<"panels" | "channels" | "rows" | "columns", Span> {
+  heading: string;
+  mode: NonNullable<View["mode"]>;
+  layout: string;
+  shape: number[];
+  picks: string[];
+  slice: string;
+  whole: boolean;
+  notes: string[];
+}
+
+export interface Tile {
+  cell: [number, number];
+  size: [number, number];
+  bytes: 4 | 8;
+  values: Uint8Array;
+  scale: [number, number];
+}
+
+export interface Figures {
+  text: string;
+  nan: number;
+  inf: number;
+  range: number[];
+  histogram: number[];
+  sampled: boolean;
+}
+
+export interface Spot extends Record<"panel" | "row" | "column", number> {
+  text: string;
+  slice: string;
+}
+
+export interface Box {
+  id: string;
+  parent: string | null;
+  kind: "module" | "group" | "op" | "tensor";
+  label: string;
+  detail: string;
+  source: Source | null;
+  /** Null for a box that holds no others. */
+  open: boolean | null;
+  findings: { severity: string; message: string }[];
+}
+
+export interface Diagram {
+  boxes: Box[];
+  arrows: { from: string; to: string; label: string }[];
+  notes: string[];
 }
 
 export interface Diagnostic {
@@ -60,6 +141,7 @@ export type Connected =
   | { state: "no-torch" | "unsupported"; message: string };
 
 type AtCursor = { frame: number; expression: string; scope: "frame" | "global" };
+type Viewed = { frame: number } & Subject & View;
 
 /** Each method's parameters and result. */
 export interface Methods {
@@ -73,6 +155,16 @@ export interface Methods {
   hints: [{ frame: number; expressions: string[] }, (string | null)[]];
   scope: [{ frame: number }, { function: string; firstLine: number; line: number }];
   diagnostics: [{ frame: number }, Diagnostic[]];
+  plan: [Viewed, Plan];
+  tile: [Viewed & { window: number[]; room: number[] }, Tile];
+  numbers: [Viewed & { window: number[] }, string[][]];
+  figures: [Viewed, Figures];
+  firstNonFinite: [Viewed, Spot | null];
+  diagram: [{ frame: number; open: Record<string, boolean> } & Subject, Diagram];
+  identify: [{ handle: Handle }, { pattern: string; instance: string }];
+  stepModule: [{ frame: number }, null];
+  sample: [{ frame: number; target: string }, object];
+  compare: [{ frame: number; target: string; samples: Sample[] }, Titled];
   configure: [Partial<Settings>, null];
   status: [Record<string, never>, Record<string, string | number | null>];
 }

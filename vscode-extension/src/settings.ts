@@ -3,7 +3,7 @@ import type { RecordLevel, Settings } from "./protocol";
 
 const section = () => vscode.workspace.getConfiguration("torchloupe");
 
-export function sidecarSettings(): Settings {
+export function sidecarSettings(): Omit<Settings, "breaks"> {
   return {
     record: section().get<RecordLevel>("record", "modules"),
     variables: section().get("safeVariables", true),

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import zipfile
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ _CLIENTS = ("cli", "lsp")
 _MSGPACK_FILES = ("fallback.py", "exceptions.py", "ext.py")
 
 
+@cache
 def bootstrap() -> str:
     """Evaluates to a function of the settings. Base64 throughout, which pydevd leaves alone."""
     loader = _encoded((_PACKAGE / "sidecar" / "loader.py").read_bytes())

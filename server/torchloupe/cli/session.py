@@ -99,7 +99,7 @@ class Session:
         frame = self._dap.request("stackTrace", threadId=event["threadId"])["stackFrames"][0]
         queries = self._options.queries or [("panel", None)]
         answers = [self._answer(frame["id"], *query) for query in queries]
-        status = {}
+        status: Body = {}
         with suppress(SidecarError, Disconnected):
             status = self._channel.ask("status") if self._channel else {}
         stop = {
@@ -127,7 +127,7 @@ class Session:
             )
         except (SidecarError, DebuggerError, wire.BrokenFrame) as error:
             reason = str(error)
-        row = {"kind": "error", "label": target or query, "detail": reason, "source": None}
+        row: Body = {"kind": "error", "label": target or query, "detail": reason, "source": None}
         rows = [{**row, "data": {"reason": reason}, "children": []}]
         return {"query": query, "target": target, "rows": rows}
 
@@ -143,7 +143,9 @@ def begin(dap: DapClient, configuration: Body) -> "Future[Body]":
         columnsStartAt1=True,
     )
     attached = dap.send("attach", **configuration)
-    attached.add_done_callback(lambda done: done.exception() and dap.events.put(("refused", {})))
+    attached.add_done_callback(
+        lambda done: dap.events.put(("refused", {})) if done.exception() else None
+    )
     return attached
 
 

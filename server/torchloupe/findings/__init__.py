@@ -1,0 +1,1 @@
+"""Diagnoses: what is wrong with the program, from its live objects and the record."""

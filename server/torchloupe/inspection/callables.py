@@ -4,7 +4,7 @@ import dis
 import functools
 import inspect
 from dataclasses import dataclass
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .objects import (
@@ -14,9 +14,10 @@ from .objects import (
     derives_from,
     instance_dict,
     is_a,
+    is_atom,
     type_name,
 )
-from .sources import Source, is_torch
+from .sources import Source, is_library, is_torch
 
 _MAX_WRAPPERS = 16
 
@@ -59,21 +60,30 @@ def unwrap(hook: Any, *, captured: bool = True) -> Function:
             hook = inner[1]
         elif derives_from(hook, "_WrappedHook"):
             hook = instance_dict(hook).get("hook")
+        elif derives_from(hook, "Module"):
+            hook = bound_method(hook, "forward")
         elif type(call := class_attribute(type(hook), "__call__")) is FunctionType:
             hook = MethodType(call, hook)
         else:
             break
     if type(hook) is not FunctionType:
+        if type(hook) is BuiltinFunctionType and not _is_namespace(hook.__self__):
+            captures.append(("self", hook.__self__))  # As in `register_hook(grads.append)`.
+        captures += [(f"args[{position}]", value) for position, value in enumerate(bound)]
         return Function(_native_name(hook), None, tuple(wrappers), tuple(captures), tuple(codes))
     code = hook.__code__
     names = code.co_varnames[: code.co_argcount]
     for position, value in enumerate(bound):
         captures.append((names[position] if position < len(names) else f"args[{position}]", value))
+    if captured:
+        given = {name for name, _ in captures}  # These take the place of defaults.
+        captures += [pair for pair in _captured_by(hook) if pair[0] not in given]
+        captures += _through_helpers(captures)
     return Function(
         _name(hook, owner),
         Source(code.co_filename, code.co_firstlineno),
         tuple(wrappers),
-        (*captures, *_captured_by(hook)) if captured else (),
+        tuple(captures),
         tuple(codes),
     )
 
@@ -114,8 +124,30 @@ def _name(function: FunctionType, owner: object) -> str:
 
 def _native_name(hook: object) -> str:
     if type(hook) is BuiltinFunctionType:
-        return hook.__qualname__
+        if _is_namespace(hook.__self__):
+            return hook.__name__
+        return f"{type_name(hook.__self__)}.{hook.__name__}"
     return class_name(hook) if is_a(hook, type) else type_name(hook)
+
+
+def _is_namespace(owner: object) -> bool:
+    return owner is None or is_a(owner, ModuleType) or is_a(owner, type)
+
+
+def _through_helpers(captures: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """What a hook such as `lambda m, i, o: save("head", o)` reaches through the user's `save`."""
+    seen = {id(value) for _, value in captures}
+    found = []
+    for helper, function in captures:
+        held = []
+        if type(function) is MethodType:
+            held, function = [("self", function.__self__)], function.__func__
+        if type(function) is FunctionType and not is_library(function.__code__.co_filename):
+            for name, value in held + _captured_by(function):
+                if not is_atom(value) and id(value) not in seen:
+                    seen.add(id(value))
+                    found.append((f"{name}, through {helper}", value))
+    return found
 
 
 def _captured_by(function: FunctionType) -> list[tuple[str, Any]]:
@@ -124,12 +156,17 @@ def _captured_by(function: FunctionType) -> list[tuple[str, Any]]:
     names = code.co_varnames[: code.co_argcount]
     found += zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
     found += (function.__kwdefaults__ or {}).items()
-    used = [op.argval for op in dis.get_instructions(code) if op.opname.endswith("_GLOBAL")]
-    for name in dict.fromkeys(used):
+    for name in dict.fromkeys(_globals_used(code)):
         value = function.__globals__.get(name, MISSING)
         if value is not MISSING:
             found.append((name, value))
     return [(name, value) for name, value in found if name != "__class__"]
+
+
+def _globals_used(code: CodeType) -> list[str]:
+    used = [op.argval for op in dis.get_instructions(code) if op.opname.endswith("_GLOBAL")]
+    nested = [each for each in code.co_consts if type(each) is CodeType]  # Such as comprehensions.
+    return used + [name for each in nested for name in _globals_used(each)]
 
 
 def bound_method(owner: object, name: str) -> Any:

@@ -26,6 +26,7 @@ from .reading import Unreadable
 
 MAX_LENGTH = 10_000
 
+_ITEMS_AS_ATTRIBUTES = ("BatchEncoding.__getattr__", "BatchFeature.__getattr__")
 _TupleField = type(vars(namedtuple("Probe", "first"))["first"])
 
 
@@ -73,10 +74,12 @@ class _Resolver:
             operand = self.value(node.operand)
             if type(operand) is int:
                 return -operand
-        if isinstance(node, ast.Call) and len(node.args) == 1 and not node.keywords:
-            if self.value(node.func) is id:
-                return id(self.value(node.args[0]))
+        if isinstance(node, ast.Call) and self._calls_id(node):
+            return id(self.value(node.args[0]))
         raise NeedsCode("evaluating it would run code")
+
+    def _calls_id(self, call: ast.Call) -> bool:
+        return len(call.args) == 1 and not call.keywords and self.value(call.func) is id
 
     def _variable(self, name: str) -> Any:
         found = self._variables.get(name, vars(builtins).get(name, MISSING))
@@ -126,9 +129,9 @@ class _Resolver:
             if method is vars(nn.Module)["__getattr__"]:
                 method = MISSING
         mapping = members.mapping_of(owner)
-        if type(method) is FunctionType and method.__qualname__ == "BatchEncoding.__getattr__":
-            if mapping is not None and name in mapping:
-                return mapping[name]
+        reads_items = type(method) is FunctionType and method.__qualname__ in _ITEMS_AS_ATTRIBUTES
+        if reads_items and mapping is not None and name in mapping:
+            return mapping[name]
         if method is not MISSING or is_a(owner, ModuleType):
             raise NeedsCode(f"reading {name} would run {type_name(owner)}'s code")
         raise Unreadable(f"{ast.unparse(path)} has no attribute {name}")
@@ -184,9 +187,10 @@ def _stored_items(owner: Any, key: Any) -> Any:
         held = torch_private.registry(owner, kind)
         if container in (nn.ModuleDict, nn.ParameterDict):
             return held
-        if container is nn.Sequential or list(held) == list(map(str, range(len(held)))):
-            if container is not nn.ParameterList or instance_dict(owner).get("_size") == len(held):
-                return list(held.values())
+        numbered = container is nn.Sequential or list(held) == list(map(str, range(len(held))))
+        # A ParameterList keeps items that are no parameters elsewhere.
+        if numbered and instance_dict(owner).get("_size", len(held)) == len(held):
+            return list(held.values())
     elif members.has_plain_getitem(owner, key):
         mapping = members.mapping_of(owner)
         return members.contents(owner) if mapping is None else mapping

@@ -7,18 +7,22 @@ program fail if they are still referenced when it finishes them. So contents are
 
 import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, compress, filterfalse, repeat
-from operator import is_
-from types import CellType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, compress, filterfalse
+from types import FunctionType
 from typing import Any
 
-from ..process import is_ours
-from .objects import class_module, instance_dict, is_a
+from .own_objects import is_bookkeeping
 from .reading import checkpoint
 
 _CHUNK = 1 << 14
-_BUILTIN_CONTAINERS = ("tuple", "list", "dict", "set", "frozenset", "deque", "Size", "partial")
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    found: dict[int, Any]
+    instances: list[Any]  # All of them, unless every id was found before the end.
 
 
 def instances(wanted: Callable[[Any], bool]) -> list[Any]:
@@ -34,81 +38,63 @@ def instances(wanted: Callable[[Any], bool]) -> list[Any]:
     return found
 
 
-def at(ids: set[int]) -> dict[int, Any]:
-    """The objects at these ids, including those that the collector does not track."""
-    found: dict[int, Any] = {}
-    wanted = set(ids)
+def scan(ids: set[int], owned: Callable[[], set[int]], collect: type) -> Scan:
+    """The program's objects at these ids, including those that the collector does not track.
 
-    def look(objects: list[Any]) -> None:
-        if not wanted.isdisjoint(map(id, objects)):
-            found.update((id(value), value) for value in objects if id(value) in wanted)
-            wanted.difference_update(found)
+    `owned` gives the ids of what Torchloupe holds; it is called only when something matches.
+    The instances of `collect` are gathered in the same pass.
+    """
+    result, wanted = Scan({}, []), set(ids)
+
+    def look(objects: list[Any], holders: list[Any]) -> None:
+        matches = _with_ids(objects, wanted)
+        if matches and not owned().isdisjoint(map(id, matches)):
+            # A string that Torchloupe holds is the program's if the program holds it too.
+            foreign = [holder for holder in holders if id(holder) not in owned()]
+            matches = [each for each in matches if id(each) not in owned()]
+            matches += _with_ids(_untracked_in(foreign), wanted)
+        # The closures that this very search is using are reached from no module.
+        functions = filter(is_bookkeeping, _of_class(objects, FunctionType)) if matches else ()
+        parts = set(map(id, gc.get_referents(*functions)))
+        for each in matches:
+            if id(each) not in parts and not is_bookkeeping(each):
+                result.found[id(each)] = each
+        wanted.difference_update(map(id, matches))
 
     for layer in _chunks():
-        look(layer)
+        look(layer, [])
+        result.instances.extend(_of_class(layer, collect))
         # Untracked containers cannot hold a cycle, so this ends.
         while layer and wanted:
-            held = gc.get_referents(*layer)
-            # The collector skips the keys of dictionaries whose keys are all strings.
-            held += chain.from_iterable(compress(layer, map(is_, map(type, layer), repeat(dict))))
-            layer = list(filterfalse(gc.is_tracked, held))
-            look(layer)
             checkpoint()
+            holders, layer = layer, _untracked_in(layer)
+            look(layer, holders)
         if not wanted:
             break
-    return found
+    return result
+
+
+def _with_ids(objects: list[Any], ids: set[int]) -> list[Any]:
+    return list(compress(objects, map(ids.__contains__, map(id, objects))))
+
+
+def _of_class(objects: list[Any], base: type) -> Iterator[Any]:
+    # Through `type`, so that no metaclass of the program's is asked.
+    derives = vars(type)["__subclasscheck__"].__get__(base)
+    return compress(objects, map(derives, map(type, objects)))
+
+
+def _untracked_in(holders: list[Any]) -> list[Any]:
+    held = gc.get_referents(*holders)
+    # The collector skips the keys of dictionaries whose keys are all strings.
+    held += chain.from_iterable(map(dict.keys, _of_class(holders, dict)))
+    return list(filterfalse(gc.is_tracked, held))
 
 
 def tuple_items(value: tuple[Any, ...]) -> list[Any] | None:
     """A tuple's items, or None if it is still being built."""
     held = gc.get_referents(value)
     return held[::-1] if len(held) == len(value) else None
-
-
-def owned_by_torchloupe(roots: Iterable[Any], program: Callable[[int], bool]) -> set[int]:
-    """The ids of what Torchloupe made: all that its modules and `roots` reach, short of `program`."""
-    modules = [module for name, module in list(sys.modules.items()) if is_ours(name)]
-    pending = [*roots, *modules, *map(vars, modules)]
-    owned: set[int] = set()
-    while pending:
-        value = pending.pop()
-        if id(value) in owned or program(id(value)):
-            continue
-        if not len(owned) % 4096:
-            checkpoint()
-        cls = type(value)
-        if cls is FunctionType:
-            if is_ours(value.__module__):
-                owned.add(id(value))
-                pending += (value.__closure__, value.__defaults__, value.__annotations__)
-        elif is_a(value, type):
-            if is_ours(class_module(value)):
-                owned.add(id(value))
-                pending += gc.get_referents(value)
-        elif cls is ModuleType:
-            if is_ours(instance_dict(value).get("__name__")):
-                owned.add(id(value))
-        elif _may_be_ours(value):
-            owned.add(id(value))
-            pending += gc.get_referents(value)
-            pending += value if cls is dict else ()
-    return owned
-
-
-def _may_be_ours(value: object) -> bool:
-    cls = type(value)
-    if cls is dict:  # Not the namespace of a module, such as builtins.
-        name = value.get("__name__") if "__spec__" in value else None  # type: ignore[attr-defined,operator]
-        return name is None or is_ours(name)
-    return (
-        cls is CellType
-        or cls is MethodType
-        or is_ours(class_module(cls))
-        or (type(cls) is type and cls.__name__ in (*_BUILTIN_CONTAINERS, "ReferenceType"))
-        or cls is str
-        or cls is int
-        or cls is float
-    )
 
 
 def _chunks() -> Iterator[list[Any]]:

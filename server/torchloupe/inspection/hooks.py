@@ -1,16 +1,17 @@
 """Every kind of hook, in the order in which it fires."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from . import callables, modules, optimizers, tensors, torch_private
-from .objects import derives_from, instance_dict, is_a
+from .objects import derives_from, instance_dict, is_a, type_name
 from .reading import checkpoint
 from .thread_state import ThreadState
 
@@ -52,6 +53,8 @@ REGISTRIES: dict[str, tuple[str | None, str | None]] = {
     "optimizer_load_state_dict_pre": ("_optimizer_load_state_dict_pre_hooks", None),
     "optimizer_load_state_dict_post": ("_optimizer_load_state_dict_post_hooks", None),
 }
+BY_SCHEDULER = "a learning-rate scheduler wraps it to notice steps"
+
 _MODULE_TYPES = tuple(REGISTRIES)[:8]
 _MODULE_REGISTRIES = tuple(REGISTRIES[kind][0] for kind in _MODULE_TYPES)
 _REGISTRATION_TYPES = tuple(kind for kind in REGISTRIES if kind.endswith("_registration"))
@@ -59,44 +62,74 @@ _REGISTRATION_TYPES = tuple(kind for kind in REGISTRIES if kind.endswith("_regis
 RunOrder = Callable[[list[nn.Module]], list[nn.Module]]
 
 
-def of_module(module: nn.Module, run_order: RunOrder = list) -> list[Hook]:
+class Visit(NamedTuple):
+    """A forward pass enters or leaves a module."""
+
+    module: nn.Module
+    entering: bool
+    inputs_need_grad: bool = True
+
+
+def of_module(
+    module: nn.Module, run_order: RunOrder = list, recorded: Sequence[Visit] = ()
+) -> list[Hook]:
     """The hooks of the module, its descendants and their parameters, and the global ones.
 
-    `run_order` sorts siblings as their parent calls them. A global hook fires for each module, just
-    before that module's own, and is listed once.
+    A hook that fires several times is listed where it fires first. The order is that of the
+    `recorded` call; without one, `run_order` sorts siblings as their parent calls them.
     """
-    nested = list(_nest(module, run_order))
-    forward = registered("forward_pre", None)
-    forward_global = registered("forward", None)
-    for each, entering in nested:
-        if entering:
-            forward += registered("forward_pre", each) + _replacements(each)
-        elif own := registered("forward", each):
-            forward += forward_global + own
-            forward_global = []
-    backward = registered("backward_pre", None)
-    backward_global = registered("backward", None)
-    seen: set[int] = set()
-    for each, entering in reversed(nested):
-        if not entering:
-            backward += registered("backward_pre", each)
-            continue
-        for member in reversed(modules.parameters(each)):
-            if id(member.value) not in seen:
-                seen.add(id(member.value))
-                backward += of_tensor(member.value)
-        if own := registered("backward", each):
-            backward += backward_global + own
-            backward_global = []
-        backward += _communication(each)
+    visits = list(_completed(recorded) if recorded else _nest(module, run_order))
+    forward, backward = _in_forward(visits), _in_backward(visits)
     saving = [
         hook
         for action in ("state_dict", "load_state_dict")
-        for each, entering in _nest(module, list)
+        for each, entering, _ in _nest(module, list)
         for hook in registered(f"{action}_{'pre' if entering else 'post'}", each)
     ]
     registering = [hook for kind in _REGISTRATION_TYPES for hook in registered(kind, None)]
-    return forward + forward_global + backward + backward_global + saving + registering
+    return forward + backward + saving + registering
+
+
+def _in_forward(visits: list[Visit]) -> list[Hook]:
+    found: list[Hook] = []
+    listed: set[tuple[str, int]] = set()
+    for module, entering, _ in visits:
+        found += _first_firing("forward_pre" if entering else "forward", module, listed)
+        if entering and ("replaced", id(module)) not in listed:
+            listed.add(("replaced", id(module)))
+            found += _replacements(module)
+    return found
+
+
+def _in_backward(visits: list[Visit]) -> list[Hook]:
+    # A shared parameter's gradient is complete when backward reaches its first use.
+    first_use: dict[int, tuple[int, torch.Tensor]] = {}
+    for at, (module, entering, _) in enumerate(visits):
+        for member in modules.parameters(module) if entering else ():
+            first_use.setdefault(id(member.value), (at, member.value))
+    of_parameters: dict[int, list[Hook]] = {}
+    for at, parameter in reversed(first_use.values()):
+        of_parameters.setdefault(at, []).extend(of_tensor(parameter))
+    found: list[Hook] = []
+    listed: set[tuple[str, int]] = set()
+    for at, (module, entering, inputs_need_grad) in reversed(list(enumerate(visits))):
+        if entering:
+            found += of_parameters.get(at, [])
+            found += _first_firing("backward", module, listed) + _communication(module)
+            continue
+        found += _first_firing("backward_pre", module, listed)
+        # With no input to wait for, and in the legacy form, they hang on the output's node.
+        is_legacy = any("legacy" in hook.flags for hook in registered("backward", module))
+        if is_legacy or not inputs_need_grad:
+            found += _first_firing("backward", module, listed)
+    return found
+
+
+def _first_firing(kind: str, module: nn.Module, listed: set[tuple[str, int]]) -> list[Hook]:
+    """The global hooks, then the module's own, less those that are `listed` already."""
+    owners = [owner for owner in (None, module) if (kind, id(owner)) not in listed]
+    listed.update((kind, id(owner)) for owner in owners)
+    return [hook for owner in owners for hook in registered(kind, owner)]
 
 
 def count_own(module: nn.Module) -> int:
@@ -127,19 +160,46 @@ def of_node(node: Any) -> list[Hook]:
     """This writes to the node, so call it only when the user asks."""
     before = torch_private.node_hook_registry(node, "register_prehook")
     after = torch_private.node_hook_registry(node, "register_hook")
-    return _listed("node_pre", before, node) + _listed("node_post", after, node)
+    found = _listed("node_pre", before, node) + _listed("node_post", after, node)
+    return [each for hook in found for each in _module_hooks_behind(hook) or [hook]]
+
+
+def _module_hooks_behind(hook: Hook) -> list[Hook]:
+    """A module's backward hooks run inside a closure of torch's, as they were during forward."""
+    held = callables.closure(hook.callable) if type(hook.callable) is FunctionType else {}
+    if not derives_from(held.get("self"), "BackwardHook"):
+        return []
+    stored = instance_dict(held["self"])
+    before, after = stored.get("user_pre_hooks", []), stored.get("user_hooks", [])
+    if "grad_input" in hook.callable.__code__.co_varnames:  # On the inputs' node.
+        before = []
+    elif stored.get("input_tensors_index") is not None:
+        after = []
+    found = []
+    for kind, functions in (("backward_pre", before), ("backward", after)):
+        current = registered(kind, None) + registered(kind, stored["module"])
+        for function in functions:
+            removed = Hook(kind, function, stored["module"], ("removed, but fires for this graph",))
+            found.append(next((each for each in current if each.callable is function), removed))
+    return found or [replace(hook, builtin="torch's own, for a module's backward hooks")]
 
 
 def of_optimizer(optimizer: torch.optim.Optimizer) -> list[Hook]:
     optimizer = optimizers.innermost(optimizer)
     found = []
     if "step" in instance_dict(optimizer):
-        found.append(Hook("replaced_step", instance_dict(optimizer)["step"], optimizer))
+        step = instance_dict(optimizer)["step"]
+        flags = (BY_SCHEDULER,) if _is_schedulers(step) else ()
+        found.append(Hook("replaced_step", step, optimizer, flags))
     found += registered("step_pre", None) + registered("step_pre", optimizer)
     found += registered("step_post", optimizer) + registered("step_post", None)
     for kind in REGISTRIES:
         found += registered(kind, optimizer) if kind.startswith("optimizer_") else []
     return found
+
+
+def _is_schedulers(step: object) -> bool:
+    return type(step) is FunctionType and step.__code__.co_filename.endswith("lr_scheduler.py")
 
 
 def of_thread(thread: ThreadState) -> list[Hook]:
@@ -199,6 +259,8 @@ def _replacements(module: nn.Module) -> list[Hook]:
     stored = instance_dict(module)
     if "forward" in stored and not is_a(module, torch.jit.ScriptModule):
         flags = ("torch.compile",) if torch_private.is_compiled(module) else ()
+        if "_hf_hook" in stored:
+            flags = (f"runs accelerate's {type_name(stored['_hf_hook'])}",)
         found.append(Hook("replaced_forward", stored["forward"], module, flags))
     for name, chain in list(modules.parametrized(module).items()):
         for step in modules.children(chain):
@@ -218,17 +280,28 @@ def _communication(module: nn.Module) -> list[Hook]:
     return [Hook("ddp_comm", hook, module) for hook in written]
 
 
-def _nest(module: nn.Module, run_order: RunOrder) -> Iterator[tuple[nn.Module, bool]]:
+def _completed(recorded: Sequence[Visit]) -> Iterator[Visit]:
+    """With the modules that were not called, each at the end of the one that holds it."""
+    placed = {id(visit.module) for visit in recorded}
+    for visit in recorded:
+        for child in () if visit.entering else modules.children(visit.module):
+            for uncalled in list(_nest(child.value, list, without=placed)):
+                placed.add(id(uncalled.module))
+                yield uncalled
+        yield visit
+
+
+def _nest(module: nn.Module, run_order: RunOrder, without: Collection[int] = ()) -> Iterator[Visit]:
     """Each module as it is entered and as it is left."""
     seen, pending = set(), [(module, True)]
     while pending:
         current, entering = pending.pop()
         if entering:
-            if id(current) in seen:
+            if id(current) in seen or id(current) in without:
                 continue
             checkpoint()
             seen.add(id(current))
             pending.append((current, False))
             inside = run_order([member.value for member in modules.children(current)])
             pending += [(child, True) for child in reversed(inside)]
-        yield current, entering
+        yield Visit(current, entering)

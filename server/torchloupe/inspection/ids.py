@@ -1,15 +1,14 @@
 """From ids, as people log them, to the objects that live at them now."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
-from . import heap, members, tensors
-from .holdings import is_torch_object
+from . import heap, members, own_objects, tensors
 from .names import Name
 from .objects import ATOMS, is_a, type_name
 from .reading import Unreadable, checkpoint
@@ -17,6 +16,7 @@ from .snapshot import Snapshot
 
 MAX_TEXT = 4_000_000
 MAX_IDS = 10_000
+LOWEST_ADDRESS = 2**22
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _ID = re.compile(
@@ -36,14 +36,21 @@ class Mention:
 
 
 @dataclass(frozen=True, eq=False)
+class Pointer:
+    """An address in tensors' memory."""
+
+    kind: Literal["data", "storage", "inside"]
+    tensors: list[torch.Tensor]
+    offset: int = 0  # In bytes, for an address inside.
+
+
+@dataclass(frozen=True, eq=False)
 class Resolution:
     mention: Mention
     alive: bool = False
     value: Any = None
     names: list[Name] = field(default_factory=list)
-    # Tensors whose data_ptr() this is, or else whose storage's.
-    at_pointer: list[torch.Tensor] = field(default_factory=list)
-    storage_pointer: bool = False
+    pointer: Pointer | None = None
 
 
 def in_text(text: str) -> list[Mention]:
@@ -103,7 +110,7 @@ def in_value(value: Any) -> list[Mention]:
 
 def could_be_address(number: int) -> bool:
     """Whether objects or tensor data of some 64-bit process could lie there."""
-    return 2**22 <= number < 2**48 and (number % 8 == 0 or _is_near_our_heap(number))
+    return LOWEST_ADDRESS <= number < 2**48 and (number % 8 == 0 or _is_near_our_heap(number))
 
 
 def looks_like_id(value: object) -> bool:
@@ -119,57 +126,67 @@ def _is_near_our_heap(number: int) -> bool:
     )
 
 
-def resolve(mentions: list[Mention], snapshot: Snapshot, *, deep: bool = True) -> list[Resolution]:
-    """Named objects are looked at first. If `deep`, the rest are sought in the whole heap."""
+def resolve(mentions: list[Mention], snapshot: Snapshot) -> list[Resolution]:
+    """Named objects are looked at first, and the rest are sought in one pass over the heap."""
     wanted = {mention.id for mention in mentions}
     found = snapshot.names.find(wanted)
-    pointers = _pointers(wanted - found.keys(), snapshot.tensors)
-    rest = wanted - found.keys() - pointers.keys()
-    if rest and deep:
-        found.update({key: (value, []) for key, value in _in_heap(rest, snapshot).items()})
-        if rest := rest - found.keys():
-            unnamed = heap.instances(lambda value: is_a(value, torch.Tensor))
-            pointers.update(_pointers(rest, unnamed))
-    resolutions = []
-    for mention in mentions:
-        if mention.id in found:
-            resolutions.append(Resolution(mention, True, *found[mention.id]))
-        else:
-            held, whole = pointers.get(mention.id, ([], False))
-            resolutions.append(Resolution(mention, at_pointer=held, storage_pointer=whole))
-    return resolutions
+    pointers = _pointers(wanted - found.keys(), snapshot.tensors, inside=False)
+    if rest := wanted - found.keys() - pointers.keys():
+        scanned = _scan(rest, snapshot, [mentions, wanted, found, pointers])
+        found.update({key: (value, []) for key, value in scanned.found.items()})
+        named = set(map(id, snapshot.tensors))
+        everything = snapshot.tensors + [t for t in scanned.instances if id(t) not in named]
+        pointers.update(_pointers(rest - found.keys(), everything, inside=True))
+    return [
+        Resolution(mention, True, *found[mention.id])
+        if mention.id in found
+        else Resolution(mention, pointer=pointers.get(mention.id))
+        for mention in mentions
+    ]
 
 
-def _in_heap(ids: set[int], snapshot: Snapshot) -> dict[int, Any]:
-    found = heap.at(ids)
-    if any(not is_torch_object(value) for value in found.values()):
-        near, far = snapshot.names.near.objects, snapshot.names.far.objects
-        known = snapshot.unnamed
-        ours = heap.owned_by_torchloupe(
-            [snapshot, ids], lambda key: key in near or key in far or key in known
-        )
-        found = {key: value for key, value in found.items() if key not in ours}
-    for key, value in list(found.items()):
-        if type(value) is tuple and heap.tuple_items(value) is None:
-            del found[key]
-    snapshot.unnamed.update(found)
-    return found
+def _scan(ids: set[int], snapshot: Snapshot, own: list[Any]) -> heap.Scan:
+    near, far, known = snapshot.names.near.objects, snapshot.names.far.objects, snapshot.unnamed
+    ours: list[set[int]] = []
+
+    def is_programs(key: int) -> bool:
+        return key in near or key in far or key in known
+
+    def owned() -> set[int]:
+        if not ours:
+            ours.append(own_objects.reached_from([snapshot, ids, own, ours], is_programs))
+        return ours[0]
+
+    scanned = heap.scan(ids, owned, torch.Tensor)
+    for key, value in list(scanned.found.items()):
+        # A class's list of subclasses is keyed by their ids, and Torchloupe adds many.
+        if looks_like_id(value) or (type(value) is tuple and heap.tuple_items(value) is None):
+            del scanned.found[key]
+    known.update(scanned.found)
+    return scanned
 
 
 def _pointers(
-    wanted: set[int], candidates: Iterable[torch.Tensor]
-) -> dict[int, tuple[list[torch.Tensor], bool]]:
-    exact: dict[int, list[torch.Tensor]] = {}
-    whole: dict[int, list[torch.Tensor]] = {}
+    wanted: set[int], candidates: list[torch.Tensor], *, inside: bool
+) -> dict[int, Pointer]:
+    """By the closest kind of match that each address has."""
+    addresses = sorted(wanted)
+    exact: dict[int, Pointer] = {}
+    storages: dict[int, Pointer] = {}
+    within: dict[int, Pointer] = {}
     for tensor in candidates if wanted else ():
         checkpoint()
         extent = tensors.extent(tensor)
-        if extent is not None and extent.pointer is not None:
-            if extent.pointer in wanted:
-                exact.setdefault(extent.pointer, []).append(tensor)
-            elif extent.pointer - extent.start in wanted:
-                whole.setdefault(extent.pointer - extent.start, []).append(tensor)
-    return {k: (v, True) for k, v in whole.items()} | {k: (v, False) for k, v in exact.items()}
+        if extent is None or not (first := extent.pointer):
+            continue
+        if first in wanted:
+            exact.setdefault(first, Pointer("data", [])).tensors.append(tensor)
+        elif (start := first - extent.start) in wanted:
+            storages.setdefault(start, Pointer("storage", [])).tensors.append(tensor)
+        end = first + extent.stop - extent.start if inside else first
+        for address in addresses[bisect_right(addresses, first) : bisect_left(addresses, end)]:
+            within.setdefault(address, Pointer("inside", [tensor], address - first))
+    return within | storages | exact
 
 
 def _mentions(found: list[int], types: dict[int, str]) -> list[Mention]:

@@ -56,6 +56,7 @@ class Member(NamedTuple):
     position: int = 0
 
 
+_COLLECTIONS: tuple[Any, ...] = (list, tuple, deque, set, frozenset)
 _OPAQUE = (type, FunctionType, BuiltinFunctionType, MethodType, FrameType, CodeType)
 _OPAQUE_PACKAGES = frozenset(
     {"logging", "threading", "asyncio", "_pytest", "pluggy", "IPython", "ipykernel", "zmq"}
@@ -123,11 +124,11 @@ def mapping_of(owner: object) -> dict[Any, Any] | None:
 def contents(owner: object) -> Collection[Any] | None:
     """A container's values as a builtin collection, whose methods are safe to call."""
     cls = type(owner)
-    for base in (list, tuple, deque, set, frozenset):
+    for base in _COLLECTIONS:
         if cls is base:
             return owner  # type: ignore[return-value]
         if issubclass(cls, base):
-            return list(base.__iter__(owner))  # type: ignore[attr-defined]
+            return list(base.__iter__(owner))
     mapping = mapping_of(owner)
     return None if mapping is None else dict.values(mapping)
 
@@ -147,7 +148,7 @@ def items(owner: object, start: int = 0, stop: int | None = None) -> Iterator[Me
 
 
 def extend(path: str, owner: object, member: Member, key_name: str | None = None) -> str:
-    """The expression for a member, given one for its owner, and for its key if that is an object."""
+    """The expression for a member, given one for its owner, and for a key that is an object."""
     via, key = member.via, member.key
     if via is Via.ATTRIBUTE:
         return _attribute(path, owner, member)
@@ -178,7 +179,7 @@ def has_plain_getitem(owner: object, key: object) -> bool:
             method is vars(base).get("__getitem__")
             for base in (list, tuple, dict, OrderedDict, deque)
         )
-    package = method.__module__.partition(".")[0]
+    package = method.__module__.partition(".")[0] if type(method.__module__) is str else ""
     return method.__qualname__ in _PLAIN_GETITEM and (
         package == "collections" or (package == "transformers" and type(key) is str)
     )

@@ -63,6 +63,21 @@ def all_parameters(module: nn.Module) -> list[torch.Tensor]:
     return list(found.values())
 
 
+def named_tensors(module: nn.Module) -> Iterator[tuple[str, Member]]:
+    """Parameters and buffers under their dotted names; a shared one comes once."""
+    seen, pending = set(), [("", module)]
+    while pending:
+        prefix, current = pending.pop()
+        if id(current) not in seen:
+            seen.add(id(current))
+            checkpoint()
+            for member in parameters(current) + buffers(current):
+                if id(member.value) not in seen:
+                    seen.add(id(member.value))
+                    yield prefix + member.key, member
+            pending += [(f"{prefix}{m.key}.", m.value) for m in reversed(children(current))]
+
+
 def census(module: nn.Module) -> Census:
     count = training = elements = frozen = uncounted = 0
     seen: set[int] = set()

@@ -62,6 +62,10 @@ def class_attribute(cls: type, name: str) -> Any:
     return MISSING
 
 
+def class_attribute_names(cls: type) -> set[str]:
+    return {name for base in _mro(cls) for name in list(_class_dict(base)) if type(name) is str}
+
+
 def is_data_descriptor(attribute: object) -> bool:
     """Whether this class attribute wins over the instance's dictionary."""
     cls = type(attribute)

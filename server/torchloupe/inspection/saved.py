@@ -1,6 +1,7 @@
 """The tensors that a node saved for backward, read without running unpack hooks."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,19 +70,25 @@ def is_freed(vertex: Vertex) -> bool:
     return False
 
 
-def stale_tensors(vertex: Vertex) -> tuple[list[Stale], list[Saved]]:
-    """The saved tensors that backward will refuse, and the ones that cannot safely be checked.
+def stale_tensors(
+    vertex: Vertex, everything: list[Saved], is_private: Callable[[torch.Tensor], bool]
+) -> tuple[list[Stale], list[Saved]]:
+    """Of the node's saved tensors, those that backward will refuse, and those not safe to check.
 
-    Torch exposes the saved version only in the error that unpacking raises.
+    Torch exposes the saved version only in the error that unpacking raises. Unpacking a view can
+    rebuild its node, so that is done only if `is_private` says that nothing else can use the view.
     """
     stale, unchecked = [], []
-    everything = saved_tensors(vertex)
+
+    def unsafe(tensor: torch.Tensor | None) -> bool:
+        return tensor is None or (tensors.may_be_stale_view(tensor) and not is_private(tensor))
+
     for slot in dict.fromkeys(saved.slot for saved in everything):
         group = [saved for saved in everything if saved.slot == slot]
         written = [s for s in group if s.tensor is not None and torch_private.version(s.tensor)]
         if not written:
             continue
-        if any(s.tensor is None or tensors.may_be_stale_view(s.tensor) for s in group):
+        if any(unsafe(s.tensor) for s in group):
             unchecked += written
         elif match := _VERSIONS.search(_unpack_error(vertex, slot)):
             now, expected = int(match[1]), int(match[2])

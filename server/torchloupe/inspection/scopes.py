@@ -1,6 +1,7 @@
 """The variables of stack frames."""
 
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -73,6 +74,10 @@ def release_locals(read: set[int]) -> None:
         callee_is_debugger = is_debugger(file)
 
 
+def is_ipython_history(name: str) -> bool:
+    return re.fullmatch(r"_\d*|_[iod]h|In|Out", name) is not None
+
+
 def _variables(namespace: Any) -> dict[str, Any]:
     if is_a(namespace, dict):
         pairs = list(dict.items(namespace))
@@ -80,6 +85,9 @@ def _variables(namespace: Any) -> dict[str, Any]:
         pairs = list(namespace.items())
     else:  # A class body's custom namespace.
         pairs = []
+    if any(name == "_oh" for name, _ in pairs if type(name) is str):
+        # A notebook's history comes last, so that the user's own variables give the best names.
+        pairs.sort(key=lambda pair: type(pair[0]) is str and is_ipython_history(pair[0]))
     return {
         name: value
         for name, value in pairs

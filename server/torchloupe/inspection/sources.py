@@ -44,6 +44,10 @@ def is_debugger(file: str) -> bool:
     return file in _PDB or any(part in file for part in _DEBUGGERS)
 
 
+def is_torchloupe(file: str) -> bool:
+    return file.startswith((_TORCHLOUPE, "<frozen _torchloupe"))
+
+
 def is_machinery(file: str) -> bool:
     """Torch, a debugger or Torchloupe: code whose variables are no names for the user."""
     return file.startswith((TORCH_DIRECTORY, _TORCHLOUPE, "<frozen ")) or is_debugger(file)

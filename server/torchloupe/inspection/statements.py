@@ -65,7 +65,6 @@ class Statement:
     writes: list[Write] = field(default_factory=list)
     keywords: set[str] = field(default_factory=set)
     last_call: int | None = None  # The offset of that instruction.
-    computes: bool = False  # Whether it has an operator.
     returns: bool = False
     following: list[int] = field(default_factory=list)  # Offsets.
 
@@ -93,6 +92,13 @@ class Body:
         """In the order of the text, with those that hold the two offsets."""
         first = self.at(start).start
         return [s for s in self.statements if first <= s.start and (stop is None or s.start <= stop)]
+
+    def encloses(self, opening: Statement, offset: int) -> bool:
+        """For the statement that opens a `with`, whose exit is a bare call on the same line."""
+        line = opening.source.line
+        later = [s for s in self.between(offset) if s.start > opening.start and not s.chains]
+        exits = [s for s in later if s.last_call is not None and s.source.line == line]
+        return opening.start < offset and bool(exits)
 
     def after(self, statement: Statement) -> list[Statement]:
         return [self.at(at) for at in statement.following if at in self._starts]
@@ -185,8 +191,7 @@ class _Reader:
             if chain is not None and subscript is not None:
                 chain.parts.append(subscript)
                 self._open = chain
-        elif name.startswith(("BINARY_", "INPLACE_", "UNARY_", "COMPARE_")):
-            statement.computes = True
+        elif name.startswith(("BINARY_OP", "INPLACE_")):
             spelling = _OLD_OPERATORS.get(name.removeprefix("INPLACE_"), op.argrepr)
             if spelling in _OPERATORS:
                 self._augmented = True

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from . import torch_private
 from .reading import Unreadable, checkpoint
 from .thread_state import ThreadState
 from .values import MAX_ELEMENTS, Values, reading_values, without_repeats
 
-CPU_BLOCK = 1 << 18
-DEVICE_BLOCK = 1 << 20
-SMALL = 1 << 15  # Blocks up to this size are always computed in float64.
+CPU_BLOCK = 1 << 18  # For each of the first three threads.
+MAX_BLOCK = 1 << 20
+SMALL = 1 << 15  # Tensors up to this size are always computed in float64.
 SAMPLE = 1 << 16
 BINS = 32
+MAX_PREVIEW = 256
 
 _FAST_TYPES = (torch.float32, torch.bfloat16, torch.float16)
 
@@ -36,18 +38,26 @@ class Statistics:
     sampled: bool = False
 
 
+class _Part(NamedTuple):
+    """One block's finite values. Their mean is `base + rest`, which one float may not hold."""
+
+    finite: int
+    base: float
+    rest: float = 0.0
+    spread: float = 0.0  # The root-mean-square deviation.
+
+
 @dataclass
 class _Totals:
     nan: int = 0
     inf: int = 0
     minimum: float = math.inf
     maximum: float = -math.inf
-    # Each block's count of finite values, their mean, and their root-mean-square deviation.
-    parts: list[tuple[int, float, float]] = field(default_factory=list)
+    parts: list[_Part] = field(default_factory=list)
 
-    def add(self, count: int, low: float, high: float, mean: float, spread: float) -> None:
+    def add(self, low: float, high: float, part: _Part) -> None:
         self.minimum, self.maximum = min(self.minimum, low), max(self.maximum, high)
-        self.parts.append((count, mean, spread))
+        self.parts.append(part)
 
 
 def statistics(tensor: torch.Tensor, thread: ThreadState, *, histogram: bool = False) -> Statistics:
@@ -55,18 +65,31 @@ def statistics(tensor: torch.Tensor, thread: ThreadState, *, histogram: bool = F
         return _compute(values, histogram)
 
 
-def small_values(tensor: torch.Tensor, thread: ThreadState) -> Any:
-    """The values as nested lists. The caller has checked that there are few."""
+def preview(tensor: torch.Tensor, thread: ThreadState) -> Any:
+    """The values as nested lists; of a large tensor, those at the ends, with `...` between."""
     with reading_values(tensor, thread) as values:
         if not values.same_layout:
             raise Unreadable("this kind of tensor has no plain table of values")
-        array = values.array.resolve_conj().resolve_neg()
+        return _ends(values.array, MAX_PREVIEW)
+
+
+def _ends(array: torch.Tensor, room: int) -> Any:
+    if array.numel() <= room or not array.dim():
+        array = array.cpu().resolve_conj().resolve_neg()
         return (array.double() if array.is_floating_point() else array).tolist()
+    count, each = len(array), 3 if array.dim() == 1 else 2 if array.dim() == 2 else 1
+    if room < 2:
+        return [_ends(array[0], 1), ...] if count > 1 else [_ends(array[0], 1)]
+    shown = range(count) if count <= 2 * each else [*range(each), None, *range(-each, 0)]
+    room //= min(count, 2 * each)
+    return [... if at is None else _ends(array[at], room) for at in shown]
 
 
 def blocks(array: torch.Tensor) -> Iterator[torch.Tensor]:
     """Every element once, in memory order, as flat pieces of bounded size."""
-    size = CPU_BLOCK if array.is_cpu else DEVICE_BLOCK
+    size = CPU_BLOCK * min(torch.get_num_threads(), 3) if array.is_cpu else MAX_BLOCK
+    if array.dtype not in _FAST_TYPES:  # The rest are computed on in wider types.
+        size = min(size // 2, CPU_BLOCK if array.is_cpu else size)
     if array.numel() > size:
         array = array.permute(sorted(range(array.dim()), key=array.stride, reverse=True))
     if array.numel() <= size:
@@ -94,17 +117,21 @@ def _compute(values: Values, histogram: bool) -> Statistics:
     # An odd step does not line up with the power-of-two sizes that layers have.
     step = -(-once.numel() // SAMPLE) | 1
     totals, samples = _Totals(), []
-    fast = _FastMoments() if once.dtype in _FAST_TYPES and once.numel() > SMALL else None
+    narrow = once.dtype in _FAST_TYPES and once.numel() > SMALL
+    moments = _Moments(torch.float32 if narrow else torch.float64, once.device)
     for number, block in enumerate(blocks(once) if once.numel() else ()):
+        if block.is_mps and not narrow:  # It has no float64.
+            block = block.cpu()
         if block.is_complex():
             block = block.resolve_conj().to(torch.complex128).abs()
-        if fast is None or not fast.add(block, totals):
-            _add_exactly(block, totals)
+        if not moments.add(block, totals):
+            for piece in block.split(CPU_BLOCK // 4 if block.is_cpu else MAX_BLOCK // 4):
+                _add_extreme(piece, totals)
         if histogram:
             samples.append(block[number % step :: step].to("cpu", copy=True))
-    totals.parts = [(count * repeats, mean, spread) for count, mean, spread in totals.parts]
+    totals.parts = [_Part(part.finite * repeats, *part[1:]) for part in totals.parts]
     if values.zeros:
-        totals.add(values.zeros, 0, 0, 0.0, 0.0)
+        totals.add(0, 0, _Part(values.zeros, 0))
     caveats = [values.caveat, "of the magnitudes" if array.is_complex() else None]
     mean, std = _merge(totals)
     finite = bool(totals.parts)
@@ -122,48 +149,85 @@ def _compute(values: Values, histogram: bool) -> Statistics:
     )
 
 
-class _FastMoments:
-    """Moments in float32, for blocks where that loses nothing that a user would see."""
+class _Moments:
+    """Sums and sums of squares, each block read from memory once, in one reused buffer."""
 
-    def __init__(self) -> None:
-        self._buffer: torch.Tensor | None = None
+    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
+        self._dtype = dtype
+        # Outside these bounds squares overflow or underflow.
+        self._largest, self._finest = (1e15, 1e-12) if dtype is torch.float32 else (2.0**53, 1e-100)
+        # On CUDA, `dot` allocates a workspace for good. On the CPU it may be told to use bfloat16.
+        self._use_dot = device.type == "cpu" and (
+            dtype is torch.float64 or torch_private.has_exact_float32_dot()
+        )
+        self._buffers: dict[int, torch.Tensor] = {}
+        self._shift = 0.0
 
     def add(self, block: torch.Tensor, totals: _Totals) -> bool:
-        count = block.numel()
-        if self._buffer is None or self._buffer.numel() < count:
-            self._buffer = torch.empty(count, dtype=torch.float32, device=block.device)
-        scratch = self._buffer if self._buffer.numel() == count else self._buffer[:count]
-        if block.dtype is not torch.float32 or block.is_neg() or block.stride(0) != 1:
-            block = scratch.copy_(block)
-        bounds = torch.aminmax(block)
-        low, high = bounds[0].item(), bounds[1].item()
-        if low == high and math.isfinite(low):
-            totals.add(count, low, high, low, 0.0)
-            return True
-        # Outside this range squares overflow or underflow. NaN fails the test too.
-        if not (-1e15 < low < high < 1e15 and high - low > 1e-12):
-            return False
-        mean = block.sum().item() / count
-        square = torch.dot(block, block).item() / count
-        if mean * mean > square * 0.75:
-            # A large mean cancels the variance out of a plain sum of squares.
-            shift = torch.tensor(mean, dtype=torch.float32).item()
-            torch.sub(block, shift, out=scratch)
-            rest = scratch.sum().item() / count
-            variance = torch.dot(scratch, scratch).item() / count - rest * rest
-            mean = shift + rest
-        else:
-            variance = square - mean * mean
-        totals.add(count, low, high, mean, math.sqrt(max(variance, 0.0)))
+        """False, having added nothing, where the values are too extreme."""
+        count, whole = block.numel(), not block.is_floating_point()
+        if block.dtype is not self._dtype or block.is_neg() or block.stride(0) != 1:
+            block = self._buffer(0, block).copy_(block)
+        low, high = (bound.item() for bound in torch.aminmax(block))
+        nan = bad = 0
+        if not (math.isfinite(low) and math.isfinite(high)):
+            nan, bad, low, high = self._sift(block)
+        if bad < count:
+            if not -self._largest < low <= high < self._largest or 0 < high - low < self._finest:
+                return False
+            finite = count - bad
+            part = _Part(finite, low) if low == high else self._moments(block, finite, low, high)
+            low, high = (int(low), int(high)) if whole else (low, high)
+            totals.add(low, high, part)
+        totals.nan += nan
+        totals.inf += bad - nan
         return True
 
+    def _sift(self, block: torch.Tensor) -> tuple[int, int, float, float]:
+        """The NaNs, all that are not finite, and the range of the rest. Masks would cost 10×."""
+        out, top = self._buffer(1, block), torch.finfo(self._dtype).max
+        nan = int(torch.ne(block, block, out=out).sum())
+        low = torch.nan_to_num(block, top, top, top, out=out).amin().item()
+        high = torch.nan_to_num(block, -top, -top, -top, out=out).amax().item()
+        return nan, int(out.ne_(block).sum()), low, high
 
-def _add_exactly(block: torch.Tensor, totals: _Totals) -> None:
+    def _moments(self, block: torch.Tensor, finite: int, low: float, high: float) -> _Part:
+        """A large mean cancels the variance out of a plain sum of squares, so the sums are taken
+        about a shift, which moves to the mean whenever it proves too far from it."""
+        if not low <= self._shift <= high:
+            self._shift = 0.0
+        for _ in range(4):
+            shift, centred = self._shift, block
+            if shift:
+                centred = torch.sub(centred, shift, out=self._buffer(1, block))
+            if finite < block.numel():
+                centred = torch.nan_to_num(centred, 0, 0, 0, out=self._buffer(1, block))
+            rest = centred.sum().item() / finite
+            if self._use_dot:
+                square = torch.dot(centred, centred).item() / finite
+            else:
+                square = torch.mul(centred, centred, out=self._buffer(1, block)).sum().item()
+                square /= finite
+            if rest * rest <= square * 0.75:
+                break
+            self._shift = torch.tensor(shift + rest, dtype=self._dtype).item()
+        return _Part(finite, shift, rest, math.sqrt(max(square - rest * rest, 0.0)))
+
+    def _buffer(self, number: int, like: torch.Tensor) -> torch.Tensor:
+        found, count = self._buffers.get(number), like.numel()
+        if found is None or found.numel() < count:
+            found = torch.empty(count, dtype=self._dtype, device=like.device)
+            self._buffers[number] = found
+        return found if found.numel() == count else found[:count]
+
+
+def _add_extreme(block: torch.Tensor, totals: _Totals) -> None:
+    """Slowly, for values whose squares or differences do not fit."""
     if block.device.type == "mps":  # It has no float64.
         block = block.cpu()
-    wide = block.to(torch.float64)
-    low, high = (bound.item() for bound in torch.aminmax(wide))
-    if not (math.isfinite(low) and math.isfinite(high)):
+    offset = 0
+    if block.is_floating_point():
+        wide = block.to(torch.float64)
         nan = int(wide.isnan().count_nonzero())
         wide = wide[wide.isfinite()]
         totals.nan += nan
@@ -171,22 +235,23 @@ def _add_exactly(block: torch.Tensor, totals: _Totals) -> None:
         if not wide.numel():
             return
         low, high = (bound.item() for bound in torch.aminmax(wide))
-    offset = 0
-    if block.dtype is torch.int64:
-        # float64 is inexact above 2**53, so take the range as integers and measure from there.
+    else:  # float64 is inexact above 2**53, so take the range as integers and measure from there.
+        if block.dtype is torch.uint64:
+            block, offset = block.view(torch.int64) ^ -(2**63), 2**63
         low, high = (bound.item() for bound in torch.aminmax(block))
-        if low > 2**53 or high < -(2**53):
-            offset = int(low)
-            wide = (block - offset).to(torch.float64)
-    elif not block.is_floating_point():
-        low, high = int(low), min(int(high), 2**64 - 1)
+        start = int(low) if high - low < 2**63 else 0
+        wide = (block - start).to(torch.float64)
+        low, high, offset = low + offset, high + offset, start + offset
     if low == high:
-        totals.add(wide.numel(), low, high, float(low), 0.0)
+        totals.add(low, high, _Part(wide.numel(), low))
         return
     scale = _scale(low, high)
-    variance, mean = torch.var_mean(wide / scale if scale != 1 else wide, correction=0)
+    wide = wide / scale
+    mean = wide.mean().item()
+    variance, rest = torch.var_mean(wide.sub_(mean), correction=0)
+    base, more = (offset, mean) if offset else (mean * scale, 0.0)
     spread = math.sqrt(variance.item()) * scale
-    totals.add(wide.numel(), low, high, offset + mean.item() * scale, spread)
+    totals.add(low, high, _Part(wide.numel(), base, more + rest.item() * scale, spread))
 
 
 def _scale(low: float, high: float) -> float:
@@ -198,19 +263,26 @@ def _scale(low: float, high: float) -> float:
 
 
 def _merge(totals: _Totals) -> tuple[float | None, float | None]:
-    count = sum(part[0] for part in totals.parts)
+    count = sum(part.finite for part in totals.parts)
     if not count:
         return None, None
     if totals.minimum == totals.maximum:
         return float(totals.minimum), 0.0 if count > 1 else None
-    scale = _scale(totals.minimum, totals.maximum)
-    mean = math.fsum(n / count * (centre / scale) for n, centre, _ in totals.parts)
+    scale, origin = _scale(totals.minimum, totals.maximum), totals.parts[0].base
+    # Measured from the first block, since the spread may be near the mean's last bit.
+    shifts = [
+        (part.base - origin if scale == 1 else part.base / scale - origin / scale)
+        + part.rest / scale
+        for part in totals.parts
+    ]
+    pairs = list(zip(totals.parts, shifts, strict=True))
+    rest = math.fsum(part.finite / count * shift for part, shift in pairs)
     squares = math.fsum(
-        n * ((spread / scale) ** 2 + (centre / scale - mean) ** 2)
-        for n, centre, spread in totals.parts
+        part.finite * ((part.spread / scale) ** 2 + (shift - rest) ** 2) for part, shift in pairs
     )
+    mean = min(max((origin / scale + rest) * scale, totals.minimum), totals.maximum)
     std = math.sqrt(squares / (count - 1)) * scale
-    return mean * scale, std if math.isfinite(std) else None
+    return float(mean), std if math.isfinite(std) else None
 
 
 def _histogram(samples: list[torch.Tensor], totals: _Totals, zeros: int) -> tuple[int, ...]:

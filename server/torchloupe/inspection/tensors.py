@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.nn.parameter import UninitializedTensorMixin
 
 from . import torch_private
-from .objects import attributes, derives_from, is_a, type_name
+from .objects import attributes, derives_from, type_name
 from .torch_private import TensorBase, field
 
 Shape = tuple[int | str, ...]  # A string stands for a symbolic or ragged size.
@@ -50,7 +49,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def shape(tensor: torch.Tensor) -> Shape | None:
-    if is_a(tensor, UninitializedTensorMixin):
+    if torch_private.is_uninitialized(tensor):
         return None
     if field(tensor, "is_nested") and not torch_private.dispatches_to_python(tensor):
         return tuple(_nested_size(tensor, axis) for axis in range(TensorBase.dim(tensor)))
@@ -109,7 +108,7 @@ def gradient(tensor: torch.Tensor) -> torch.Tensor | None:
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether it is a plain strided array in memory of its own."""
     return not (
-        is_a(tensor, UninitializedTensorMixin)
+        torch_private.is_uninitialized(tensor)
         or torch_private.transformed(tensor)
         or torch_private.dispatches_to_python(tensor)
         or torch_private.is_functional(tensor)
@@ -151,7 +150,7 @@ def _nested_size(tensor: torch.Tensor, axis: int) -> int | str:
 
 
 def _traits(tensor: torch.Tensor) -> list[str]:
-    if is_a(tensor, UninitializedTensorMixin):
+    if torch_private.is_uninitialized(tensor):
         return ["uninitialized"]
     traits = []
     if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:

@@ -34,8 +34,10 @@ def of_this_thread() -> ThreadState:
         unknown = str(error)
     capturing, streams = False, {}
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        capturing = torch.cuda.is_current_stream_capturing()
-        streams = {at: torch.cuda.current_stream(at) for at in range(torch.cuda.device_count())}
+        # Asking about a device that the program has not used could create a context on it.
+        used = filter(torch_private.has_cuda_context, range(torch.cuda.device_count()))
+        streams = {at: torch.cuda.current_stream(at) for at in used}
+        capturing = bool(streams) and torch.cuda.is_current_stream_capturing()
     return ThreadState(
         ident=threading.get_ident(),
         known=True,

@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.nn.parameter import UninitializedTensorMixin
 
 from . import torch_private
-from .objects import attributes, derives_from, is_a, type_name
+from .objects import attributes, derives_from, type_name
 from .reading import Unreadable, checkpoint, first_line
 from .thread_state import ThreadState
 from .torch_private import TensorBase, field
@@ -22,6 +21,8 @@ MAX_ELEMENTS = 2**32
 MAX_CONVERTED = 2**26  # For kinds that must be copied whole before they can be read.
 STREAM_PATIENCE = 5.0
 
+_SHARD = "of this rank's shard"
+
 
 @dataclass(frozen=True)
 class Values:
@@ -29,6 +30,7 @@ class Values:
     zeros: int = 0  # The elements that a sparse tensor does not store.
     caveat: str | None = None  # How the array differs from what the program sees.
     same_layout: bool = True  # Whether indices into the array are indices into the tensor.
+    partial: bool = False  # Whether other ranks hold more of it.
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def reading_values(tensor: torch.Tensor, thread: ThreadState) -> Iterator[Values
         with _after_pending_work(field(plain, "device"), thread):
             values = _dense(TensorBase.detach(plain))
             if caveat is not None:
-                values = replace(values, caveat=caveat, same_layout=False)
+                values = replace(values, caveat=caveat, same_layout=False, partial=caveat == _SHARD)
             yield values
     except (torch.OutOfMemoryError, MemoryError):
         raise Unreadable("the device has no memory to spare for reading it") from None
@@ -47,10 +49,20 @@ def reading_values(tensor: torch.Tensor, thread: ThreadState) -> Iterator[Values
         raise Unreadable(f"torch cannot compute on it ({first_line(error)})") from None
 
 
+def within_storage(tensor: torch.Tensor) -> bool:
+    """Whether a dense tensor's memory is all there. It reads no values and waits for no device."""
+    try:
+        plain = TensorBase.detach(tensor)
+        (_check_quantized_storage if plain.is_quantized else _checked)(plain)
+    except Unreadable:
+        return False
+    return True
+
+
 def _unwrap(tensor: torch.Tensor) -> tuple[torch.Tensor, str | None]:
     caveat = None
     while True:
-        if is_a(tensor, UninitializedTensorMixin):
+        if torch_private.is_uninitialized(tensor):
             raise Unreadable("it is uninitialized until its lazy module first runs")
         if wrapped := torch_private.transformed(tensor):
             transform, inner = wrapped
@@ -73,7 +85,7 @@ def _inner_tensor(tensor: torch.Tensor) -> tuple[torch.Tensor, str | None]:
     if derives_from(tensor, "FakeTensor"):
         raise Unreadable("a fake tensor has no values")
     if derives_from(tensor, "DTensor"):
-        return torch_private.distributed_parts(tensor)[0], "of this rank's shard"
+        return torch_private.distributed_parts(tensor)[0], _SHARD
     if derives_from(tensor, "AsyncCollectiveTensor"):
         stored = attributes(tensor)
         if stored.get("completed") is not True:
@@ -91,8 +103,13 @@ def _inner_tensor(tensor: torch.Tensor) -> tuple[torch.Tensor, str | None]:
 
 def _dense(tensor: torch.Tensor) -> Values:
     if tensor.is_nested:
-        parts = [_checked(part).reshape(-1) for part in tensor.unbind()]
-        _check_convertible(sum(part.numel() for part in parts))
+        _check_convertible(tensor.numel())
+        try:
+            parts = [_checked(part).reshape(-1) for part in tensor.unbind()]
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:  # From the same check, made by unbind.
+            raise Unreadable("its storage was freed or shrunk") from None
         flat = torch.cat(parts) if parts else torch.empty(0, dtype=tensor.dtype)
         return Values(flat, caveat="of all components", same_layout=False)
     if tensor.is_mkldnn:
@@ -126,7 +143,9 @@ def without_repeats(tensor: torch.Tensor) -> list[int]:
 def _check_quantized_storage(tensor: torch.Tensor) -> None:
     # Per-channel tensors reject as_strided. Autograd never sees them, so the use count is harmless.
     packed = {torch.quint4x2: 2, torch.quint2x4: 4}.get(tensor.dtype, 1)
-    if tensor.untyped_storage().nbytes() < tensor.numel() * tensor.element_size() // packed:
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    end = tensor.storage_offset() + 1 + sum((size - 1) * stride for size, stride in steps)
+    if tensor.numel() and tensor.untyped_storage().nbytes() * packed < end * tensor.element_size():
         raise Unreadable("its storage was freed or shrunk")
 
 
@@ -138,8 +157,10 @@ def _coalesced(tensor: torch.Tensor) -> torch.Tensor:
     _check_convertible(values.numel())
     position = torch.zeros(indices.shape[1], dtype=torch.int64, device=indices.device)
     for size, axis in zip(tensor.shape, indices, strict=False):
+        if axis.min() < 0 or axis.max() >= size:
+            raise Unreadable("some of its indices lie outside its shape")
         position = position * size + axis
-    unique, slot = position.unique(return_inverse=True)
+    unique, slot = torch.unique(position, return_inverse=True)
     return values.new_zeros((len(unique), *values.shape[1:])).index_add_(0, slot, values)
 
 
@@ -158,6 +179,9 @@ def _after_pending_work(device: torch.device, thread: ThreadState) -> Any:
         raise Unreadable(f"reading values on {device.type} could run or change pending work")
     if thread.capturing:
         raise Unreadable("a CUDA graph is being captured, and a read would break the capture")
+    if not thread.known:
+        raise Unreadable("the program's CUDA stream is not known, so the values may be unfinished")
+    torch.cuda.set_device(device)
     stream = thread.streams.get(device.index) or torch.cuda.default_stream(device)
     # Polling, because a stream that waits for another rank would never synchronise.
     deadline = time.monotonic() + STREAM_PATIENCE
@@ -166,4 +190,15 @@ def _after_pending_work(device: torch.device, thread: ThreadState) -> Any:
         if time.monotonic() > deadline:
             raise Unreadable("its CUDA stream is still busy, perhaps waiting for another rank")
         time.sleep(0.002)
-    return torch.cuda.stream(stream)
+    return _on_stream(stream)
+
+
+@contextmanager
+def _on_stream(stream: Any) -> Iterator[None]:
+    """Leaves this thread on the stream's device: going back to device 0, where new threads begin,
+    would create a context there."""
+    torch.cuda.set_stream(stream)
+    try:
+        yield
+    finally:  # A cancelled read may have queued a kernel that nothing waited for.
+        stream.synchronize()

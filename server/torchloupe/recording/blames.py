@@ -16,7 +16,7 @@ MAX_BLAMES = 10_000
 MAX_NODES_NAMED = 256  # In one backward. Asking for a node wraps it: see node_budget.py.
 
 _SUMMABLE = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
-_UNINITIALISED = ("empty", "new_empty", "resize", "set_", "_foreach_empty")
+_UNINITIALISED = ("empty", "new_empty", "resize", "set_", "record_stream")
 _IMPORTING = ("lift_fresh", "lift_fresh_copy")
 # These keep what was there, so a part that was never filled may look like NaN.
 _PARTIAL = ("index_put", "_index_put", "index_copy", "scatter", "masked_scatter", "index_fill")
@@ -33,7 +33,7 @@ def examine(
 ) -> Blame | None:
     """Returns the blame if this op is the first to have made its NaN or Inf."""
     blames, name = RECORD.blames, schema.name
-    if schema.returns_view and name not in _IMPORTING:
+    if not schema.computes and name not in _IMPORTING:
         return None
     first = None
     for tensor in written or outputs:

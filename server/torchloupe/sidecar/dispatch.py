@@ -4,6 +4,7 @@ import queue
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from .. import wire
@@ -15,7 +16,14 @@ from .methods import METHODS, Params
 from .stop import Refusal, Stop
 
 # Each lane has a thread, so that neither a large tensor nor the findings hold up a click.
-_LANES = {"refine": "figures", "hover": "hover", "diagnostics": "findings", "query": "queries"}
+_LANES = {
+    **dict.fromkeys(("refine", "figures", "firstNonFinite"), "figures"),
+    **dict.fromkeys(("plan", "tile", "numbers"), "pictures"),
+    **dict.fromkeys(("diagnostics", "diagram"), "findings"),
+    "hover": "hover",
+    "query": "queries",
+}
+_SLOW_QUERIES = ("changes", "memory")
 
 
 @dataclass(eq=False)
@@ -23,6 +31,7 @@ class _Job:
     id: int
     method: str
     params: Params
+    lane: str
     read: Read = field(default_factory=Read)
 
 
@@ -74,14 +83,24 @@ class Connection:
         elif method not in METHODS and method not in self._control:
             self._send(_error(number, "protocol", f"There is no method {method[:80]!r}."))
         else:
-            job = self._jobs[number] = _Job(number, method, Params(params))
-            self._lane(self._lane_of(method, params)).put(job)
+            self._replace_stuck_threads()
+            job = _Job(number, method, Params(params), self._lane_of(method, params))
+            self._jobs[number] = job
+            self._lane(job.lane).put(job)
 
     def _lane_of(self, method: str, params: dict[str, Any]) -> str:
         handle = params.get("handle")
         if method == "refine" and type(handle) is int and self._stop.is_section(handle):
             return "findings"
+        if method == "query" and params.get("query") in _SLOW_QUERIES:
+            return str(params["query"])
         return _LANES.get(method, "rows")
+
+    def _replace_stuck_threads(self) -> None:
+        for job in [job for job in list(self._jobs.values()) if job.read.abandoned]:
+            self._jobs.pop(job.id, None)
+            self._send(_error(job.id, "cancelled", "The read never ended, so it was given up."))
+            start_hidden(job.lane, partial(self._work, self._lanes[job.lane]))
 
     def _lane(self, name: str) -> "queue.SimpleQueue[_Job | None]":
         if name not in self._lanes:
@@ -91,7 +110,10 @@ class Connection:
 
     def _work(self, lane: "queue.SimpleQueue[_Job | None]") -> None:
         while (job := lane.get()) is not None:
-            self._send(self._reply(job))
+            reply = self._reply(job)
+            if job.read.abandoned:
+                return
+            self._send(reply)
             self._jobs.pop(job.id, None)
 
     def _reply(self, job: _Job) -> bytes:
@@ -124,7 +146,7 @@ def _attempt(job: _Job, work: Callable[[], Any]) -> bytes | None:
         return _error(job.id, refusal.code, str(refusal))
     except (wire.BrokenFrame, Unreadable) as error:
         return _error(job.id, "protocol", str(error))
-    except Exception as error:
+    except BaseException as error:  # Whatever it is, the lane must live to serve the next request.
         place = traceback.extract_tb(error.__traceback__)[-1]
         text = f"Torchloupe failed: {first_line(error)}, at {place.filename}:{place.lineno}."
         return _error(job.id, "internal", f"{text} Please report it.")

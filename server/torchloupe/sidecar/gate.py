@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 PATIENCE = 10.0  # Seconds that a read waits for the user's evaluation.
+LAST_RESORT = 30.0  # Seconds that the program waits for a read. A block takes milliseconds.
 
 
 class Busy(Exception):
@@ -17,6 +18,7 @@ class Read:
     def __init__(self) -> None:
         self.cancelled = False  # For good.
         self.interrupted = False  # Until the gate opens again.
+        self.abandoned = False  # It is stuck, and the program has moved without it.
 
     def must_end(self) -> bool:
         return self.cancelled or self.interrupted
@@ -52,7 +54,11 @@ class Gate:
                 for read in self._reads - {sparing}:
                     read.interrupted = True
                     read.cancelled |= for_good
-                self._changed.wait_for(lambda: not self._reads - {sparing})
+                if not self._changed.wait_for(lambda: not self._reads - {sparing}, LAST_RESORT):
+                    # Only a tensor subclass that computes its own sizes can hold a read this long.
+                    for read in self._reads - {sparing}:
+                        read.cancelled = read.abandoned = True
+                        self._reads.discard(read)
             yield
         finally:
             with self._changed:

@@ -2,16 +2,16 @@
 
 import os
 import platform
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ..inspection import distributed
 from ..recording import recorder
 from ..recording.record import LEVELS, RECORD
-from . import console_import, pydevd_private
+from . import console_import, pydevd_private, variables_pane
 from .stop import Refusal, Stop
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Sidecar:
         self._configure({"record": "modules", "variables": True, "silence": [], **settings}, late)
 
     def connect(self) -> dict[str, Any]:
-        # The channel and the views load at the first stop, so a run without one never pays for them.
+        # The channel and the views load at the first stop, so a run without one never pays.
         from .carriers import SocketCarrier
 
         self._hang_up()
@@ -84,6 +84,8 @@ class Sidecar:
                     "protocol", f"The recording level must be one of {', '.join(LEVELS)}."
                 )
             recorder.suggest_level(settings["record"], late=late)
+        if "variables" in settings:
+            variables_pane.enable(settings["variables"] is True)
         if "silence" in settings:
             self._stop.silenced.clear()
             self._stop.silenced.update(map(str, settings["silence"]))
@@ -94,7 +96,7 @@ class Sidecar:
             carrier.close()
 
     def _forked(self) -> None:
-        """The child has none of our threads, and may have inherited a lock that one of them held."""
+        """The child has none of our threads, and may have inherited a lock that one held."""
         silenced, self._stop = self._stop.silenced, Stop()
         self._stop.silenced = silenced
         self._hang_up()
@@ -107,13 +109,5 @@ def status() -> dict[str, Any]:
         "torch": str(torch.__version__),
         "debugpy": pydevd_private.version(),
         "pid": os.getpid(),
-        "rank": _rank(),
+        "rank": distributed.rank(),
     }
-
-
-def _rank() -> int | None:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return int(distributed.get_rank())
-    given = os.environ.get("RANK", "")
-    return int(given) if given.isdecimal() and "WORLD_SIZE" in os.environ else None

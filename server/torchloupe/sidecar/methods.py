@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..inspection.objects import MISSING
-from ..views import findings, hover, outline, panel, queries
+from ..views import findings, hover, outline, panel, queries, ranks
 from ..views.rows import Row
 from ..views.scene import Scene
+from . import pictures
 from .stop import Refusal, Stop
 
 T = TypeVar("T")
@@ -102,6 +103,12 @@ def _refine(stop: Stop, params: Params) -> Any:
     return _sent(stop, held.scene, [held.row.refined()])[0]
 
 
+def _compare(stop: Stop, params: Params) -> Any:
+    scene = _scene(stop, params)
+    title, rows = ranks.compare(params.need("target", str), params.need("samples", list))
+    return {"title": title, "rows": _sent(stop, scene, rows)}
+
+
 def _choices(stop: Stop, params: Params) -> Any:
     return queries.choices(_scene(stop, params), _query_name(params))
 
@@ -137,4 +144,7 @@ METHODS: dict[str, Callable[[Stop, Params], Any]] = {
     "hints": _hints,
     "scope": _scope,
     "diagnostics": lambda stop, params: findings.diagnostics(_scene(stop, params)),
+    "sample": lambda stop, params: ranks.sample(_scene(stop, params), params.need("target", str)),
+    "compare": _compare,
+    **pictures.METHODS,
 }

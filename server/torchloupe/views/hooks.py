@@ -12,6 +12,7 @@ from ..inspection.hooks import Hook
 from ..inspection.objects import instance_dict, is_a, is_atom, type_name
 from ..inspection.reading import Unreadable
 from ..inspection.sources import is_torch
+from ..recording import sketches
 from ..recording.history import HookHistory
 from . import objects
 from .rows import Row, fact, guarded, note, paged
@@ -22,8 +23,7 @@ def rows(scene: Scene, target: Any) -> list[Row]:
     """For a module, tensor, node or optimizer that the user asked about."""
     notes = []
     if is_a(target, nn.Module):
-        found = hooks.of_module(target, scene.history.in_run_order)
-        found += hooks.of_thread(scene.snapshot.thread)
+        found = _of_module(scene, target) + hooks.of_thread(scene.snapshot.thread)
         notes += _order_note(scene, found)
         absent = "none on it, its descendants or their parameters, and no global ones"
     elif is_a(target, torch.optim.Optimizer):
@@ -58,6 +58,24 @@ def own_rows(scene: Scene, module: nn.Module) -> list[Row]:
     return listing(scene, [h for h in found if h.owner is None or id(h.owner) in own], module)
 
 
+def _of_module(scene: Scene, module: nn.Module) -> list[Hook]:
+    """In the order of its latest call that ran to the end."""
+    history = scene.history
+    finished = [c for c in history.calls_of(module) if c.end is not None and c.raised is None]
+    inside = set(map(id, modules.descendants(module))) if finished else set()
+    visits = []
+    pending = [(call, True) for call in finished[-1:]]
+    while pending:
+        call, entering = pending.pop()
+        called = call.log.owner()
+        if called is not None and id(called) in inside:
+            need_grad = any(each.requires_grad for each in sketches.tensors_in(call.args))
+            visits.append(hooks.Visit(called, entering, need_grad or not call.grad))
+        if entering:
+            pending += [(call, False), *((each, True) for each in reversed(history.inside(call)))]
+    return hooks.of_module(module, history.in_run_order, visits)
+
+
 def process_rows(scene: Scene) -> list[Row]:
     """Every hook in the process, also on objects that no variable leads to."""
     everything = heap.instances(holdings.is_torch_object)
@@ -65,9 +83,11 @@ def process_rows(scene: Scene) -> list[Row]:
     children = {id(m.value) for each in all_modules for m in modules.children(each)}
     found = hooks.global_hooks() + hooks.of_thread(scene.snapshot.thread)
     owned: list[Hook] = []
+    covered: set[int] = set()
     for each in sorted(all_modules, key=lambda module: id(module) in children):
-        if id(each) not in children or hooks.count_own(each):
-            owned += hooks.of_module(each, scene.history.in_run_order)
+        if id(each) not in covered:
+            covered.update(map(id, modules.descendants(each)))
+            owned += _of_module(scene, each)
     for each in everything:
         if is_a(each, torch.optim.Optimizer):
             owned += hooks.of_optimizer(each)
@@ -78,7 +98,7 @@ def process_rows(scene: Scene) -> list[Row]:
         for h in owned
         if h.owner is not None
     }
-    limits = "hooks on autograd nodes, and on tensors that have been deleted; ask about a node to see its own"
+    limits = "hooks on autograd nodes and on deleted tensors; ask about a node to see its own"
     return [
         *(listing(scene, [*found, *unique.values()]) or [note("No hooks", "none in this process")]),
         note("Not listed", limits),
@@ -94,17 +114,17 @@ def listing(scene: Scene, found: list[Hook], target: Any = None) -> list[Row]:
 
 def row(scene: Scene, hook: Hook, number: int | None = None, target: Any = None) -> Row:
     function, past = hook.function, scene.history.of_hook(hook)
-    owner = None if hook.owner is None else scene.names.best(hook.owner)
+    owner = None if hook.owner is None else objects.name_of(scene, hook.owner)
     kind = hook.type.replace("_", " ")
     place = hook.owner is not None and hook.owner is not target
     return Row(
         "hook",
         f"{number} {kind} · {function.name}" if number else f"{kind} · {function.name}",
         wording.spaced(
-            place and f"on {scene.names.mention(hook.owner)}",
+            place and f"on {owner or scene.names.mention(hook.owner)}",
             _firings(past),
             ", ".join(hook.flags),
-            function.wrappers and f"through {', '.join(function.wrappers)}",
+            function.wrappers and f"through {', '.join(dict.fromkeys(function.wrappers))}",
         ),
         function.source,
         {
@@ -159,7 +179,7 @@ def _capture_row(scene: Scene, variable: str, value: Any) -> Row:
             held.tensors and f"holds {amount}, {wording.byte_size(size)}",
             name is None and scene.names.complete and "no variable on the stack leads to it",
         )
-    if name is not None and name.expression != variable:
+    if name is not None and name.expression != variable.partition(",")[0]:
         made.detail = wording.spaced(made.detail, f"is {name}")
     return made
 
@@ -171,8 +191,9 @@ def _of_tensor(scene: Scene, tensor: torch.Tensor) -> list[Hook]:
 
 
 def _in_backward_order(node: Any, of_tensor: list[Hook]) -> list[Hook]:
-    order = ("tensor", "retain_grad", "node_pre", "post_accumulate_grad", "node_post")
-    return sorted(of_tensor + hooks.of_node(node), key=lambda hook: order.index(hook.type))
+    # What is not named here runs after the node.
+    order = {"tensor": -4, "retain_grad": -3, "node_pre": -2, "post_accumulate_grad": -1}
+    return sorted(of_tensor + hooks.of_node(node), key=lambda hook: order.get(hook.type, 0))
 
 
 def _order_note(scene: Scene, found: list[Hook]) -> list[Row]:

@@ -28,7 +28,7 @@ _SHOWN_HOOKS = 4
 
 def has_hover(scene: Scene, expression: str, in_globals: bool) -> bool:
     value = _look_up(scene, expression, in_globals)
-    return is_a(value, torch.Tensor) or is_a(value, nn.Module) or id_records.looks_like_id(value)
+    return is_a(value, torch.Tensor) or is_a(value, nn.Module) or ids.is_id(scene, value)
 
 
 def markdown(scene: Scene, expression: str, in_globals: bool) -> str | None:
@@ -37,9 +37,10 @@ def markdown(scene: Scene, expression: str, in_globals: bool) -> str | None:
         parts, links = _tensor(scene, expression, value)
     elif is_a(value, nn.Module):
         parts, links = _module(scene, expression, value)
-    elif id_records.looks_like_id(value):
+    elif ids.is_id(scene, value):
         (found,) = id_records.resolve([id_records.Mention(value)], scene.snapshot)
-        return f"{code(expression)} = {value}\n\n{escape('→ ' + ids.explanation(scene, found))}"
+        meaning = _dotted(ids.explanation(scene, found))
+        return f"{code(expression)} = {value}\n\n→ {escape(meaning)}"
     else:
         return None
     parts += [f"⚠ {escape(message)}" for message in findings.about(scene, value)]
@@ -61,7 +62,7 @@ def hint(scene: Scene, expression: str) -> str | None:
 
 
 def escape(text: str) -> str:
-    # Entities, because editors turn bare URLs and `$(icon)` into links and icons despite backslashes.
+    # Entities, because editors make links of bare URLs and icons of `$(x)` despite backslashes.
     return re.sub(r"[!-+/:<->@\[-`{-~]|(?<=www)\.", lambda m: f"&#{ord(m[0])};", printable(text))
 
 
@@ -69,6 +70,11 @@ def code(text: str) -> str:
     text = printable(text)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _dotted(detail: str) -> str:
+    """Markdown would close up the double spaces between a row's columns."""
+    return detail.replace("  ", " · ").replace(" σ ", " · σ ").replace("· ·", "·")
 
 
 def _look_up(scene: Scene, expression: str, in_globals: bool) -> Any:
@@ -86,7 +92,7 @@ def _tensor(
     parts = [f"{code(expression)} **{escape(tensors.heading(info))}**{grad}"]
     try:
         found = statistics.statistics(tensor, scene.snapshot.thread, histogram=True)
-        parts += [escape(tensors.figures(found, info)), _histogram(found)]
+        parts += [escape(_dotted(tensors.figures(found, info))), _histogram(found)]
     except Unreadable as reason:
         parts.append(escape(f"No values: {reason}"))
     lines = _names(scene, expression, tensor)
@@ -96,7 +102,9 @@ def _tensor(
         place = f" at {escape(str(producer.source))}" if producer.source else ""
         lines.insert(0, f"← {code(producer.text)}{place}")
     count = len(hook_records.of_tensor(tensor))
-    links = [("Lineage", "showLineage")] if graph_carrier(tensor) is not None else []
+    links = [("View", "viewTensor")]
+    if graph_carrier(tensor) is not None:
+        links += [("Lineage", "showLineage"), ("Graph", "showGraph")]
     links.append((f"Hooks ({count})" if count else "Hooks", "showHooks"))
     if info.requires_grad and tensor_records.gradient(tensor) is None:
         links.append(("Why is .grad None?", "whyNoGrad"))
@@ -111,9 +119,9 @@ def _module(
     for call in scene.history.calls_of(module)[-1:]:
         lines.append(escape(f"call {call.number:,}: {calls.flow(call)}"))
     own = [row for row in hooks.own_rows(scene, module) if row.kind == "hook"]
-    lines += [f"hook {code(row.label)} {escape(row.detail)}" for row in own[:_SHOWN_HOOKS]]
+    lines += [f"hook {code(row.label)} {escape(_dotted(row.detail))}" for row in own[:_SHOWN_HOOKS]]
     lines += ["more hooks…"] if len(own) > _SHOWN_HOOKS else []
-    parts = [f"{code(expression)} **{escape(title)}**", escape(rest.replace("  ", " · "))]
+    parts = [f"{code(expression)} **{escape(title)}**", escape(_dotted(rest))]
     return [*parts, "  \n".join(lines)], [("Hooks", "showHooks"), ("Calls", "showCalls")]
 
 
@@ -136,7 +144,8 @@ def _histogram(found: Statistics) -> str:
     total = width * len(found.histogram)
     svg = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{total}" height="{height + 1}">'
-        f'<g fill="#4d9be6">{bars}</g><rect y="{height}" width="{total}" height="1" fill="#888"/></svg>'
+        f'<g fill="#4d9be6">{bars}</g>'
+        f'<rect y="{height}" width="{total}" height="1" fill="#888"/></svg>'
     )
     image = f"![histogram](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})"
     return f"{image} *sampled*" if found.sampled else image

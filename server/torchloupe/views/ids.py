@@ -18,8 +18,9 @@ from .rows import Row, guarded, note, paged
 from .scene import Scene
 
 _REUSED = "It lives at this address now; ids are reused, so the original may have been freed."
-_DEAD = (
-    "no live object has this id. It may be dead, or from another process. "
+_REUSED_BRIEFLY = "(at this address now; ids are reused)"
+_DEAD = "no live object has this id. It may be dead, or from another process."
+_TEMPORARIES = (
     "Temporaries such as t.data, or the pairs and names from named_modules() and "
     "named_parameters(), are freed at once; log the id of the module or parameter itself."
 )
@@ -30,15 +31,28 @@ def rows(scene: Scene, mentions: list[Mention]) -> list[Row]:
         forms = "give a decimal or hex id, `<… object at 0x…>`, a data_ptr(), or text that has some"
         return [note("No ids found", forms)]
     found = ids.resolve(mentions, scene.snapshot)
-    return paged(found, lambda each: replace(row(scene, each), open=len(found) <= 3))
+    # In a long list, the advice about dead ids is given once.
+    dead = sum(not each.alive and each.pointer is None for each in found)
+    advice = [note(f"{dead:,} ids match nothing", _TEMPORARIES)] if dead > 3 else []
+    made = paged(found, lambda each: row(scene, each, advise=not advice))
+    return [replace(each, open=len(found) <= 3) for each in made] + advice
 
 
-def row(scene: Scene, found: Resolution, label: str | None = None) -> Row:
+def is_id(scene: Scene, value: object) -> bool:
+    """For numbers that the user has not said are ids."""
+    if type(value) is not int or value < ids.LOWEST_ADDRESS:
+        return False
+    return ids.looks_like_id(value) or (
+        value % 8 == 0 and objects.id_name(scene, value) is not None
+    )
+
+
+def row(scene: Scene, found: Resolution, label: str | None = None, *, advise: bool = True) -> Row:
     label = label or str(found.mention.id)
-    return guarded(label, lambda: _row(scene, found, label))
+    return guarded(label, lambda: _row(scene, found, label, advise))
 
 
-def _row(scene: Scene, found: Resolution, label: str) -> Row:
+def _row(scene: Scene, found: Resolution, label: str, advise: bool) -> Row:
     value, names = found.value, found.names
     data = {
         "id": found.mention.id,
@@ -46,13 +60,14 @@ def _row(scene: Scene, found: Resolution, label: str) -> Row:
         "type": type_name(value) if found.alive else None,
         "names": [name.expression for name in names],
     }
-    made = Row("id", label, f"→ {explanation(scene, found)}", data=data)
-    if found.at_pointer:
-        held = [scene.names.best(tensor) for tensor in found.at_pointer]
+    made = Row("id", label, f"→ {explanation(scene, found, advise=advise)}", data=data)
+    if pointer := found.pointer:
+        held = [scene.names.best(tensor) for tensor in pointer.tensors]
         data["names"] = [name.expression for name in held if name is not None]
-        made.children = lambda: paged(found.at_pointer, lambda t: objects.named_row(scene, t))
+        made.children = lambda: paged(pointer.tensors, lambda t: objects.named_row(scene, t))
     elif found.alive:
-        made.name = names[0] if names else None
+        made.name = names[0] if names else objects.name_of(scene, value)
+        data["names"] = data["names"] or [made.name.expression] if made.name else []
         made.children = lambda: _children(scene, value, names)
     else:
         made.tone = "muted"
@@ -69,15 +84,16 @@ def _children(scene: Scene, value: Any, names: list[Name]) -> list[Row]:
     ]
 
 
-def explanation(scene: Scene, found: Resolution) -> str:
+def explanation(scene: Scene, found: Resolution, *, advise: bool = True) -> str:
     mention, value = found.mention, found.value
     repeated = f" This id appears {mention.times}× here." if mention.times > 1 else ""
-    if found.at_pointer:
-        names = wording.listed(map(scene.names.mention, found.at_pointer))
-        what = "the storage" if found.storage_pointer else "data_ptr()"
+    if pointer := found.pointer:
+        names = wording.listed(map(scene.names.mention, pointer.tensors))
+        inside = f"no object, but {wording.counted(pointer.offset, 'byte')} into the memory"
+        what = {"data": "data_ptr()", "storage": "the storage", "inside": inside}[pointer.kind]
         return f"{what} of {names}. Memory is reused, so an earlier tensor may have had it too."
     if not found.alive:
-        return _DEAD + repeated
+        return f"{_DEAD}{repeated} {_TEMPORARIES if advise else ''}".rstrip()
     if mention.logged_type and mention.logged_type != type_name(value):
         return (
             f"the {mention.logged_type} that was logged is dead, or from another process: "
@@ -89,18 +105,29 @@ def explanation(scene: Scene, found: Resolution) -> str:
     )
     if lasting and found.names:
         return text
-    return f"{text}. {_REUSED}{repeated}{_advice(scene, value)}"
+    # Reading .grad is what gives a gradient an id, so it often takes the place of a temporary.
+    transient = type(value) is tuple or is_atom(value) or torch_private.is_node(value)
+    if found.names and not transient and not found.names[0].expression.endswith(".grad"):
+        return f"{text} {_REUSED_BRIEFLY}{repeated}"
+    advice = _advice(scene, value)
+    if not (advice or found.names or _concerns_torch(value)):
+        advice = " No variable leads to it and it holds nothing of torch's, so it may be unrelated."
+    return f"{text}. {_REUSED}{repeated}{advice}"
+
+
+def _concerns_torch(value: Any) -> bool:
+    return holdings.is_torch_object(value) or bool(holdings.search(value, 200, 2).found)
 
 
 def _what_it_is(scene: Scene, value: Any, names: list[Name]) -> str:
     known = wording.listed(map(str, names), 2, ", ")
+    if len(names) > 3:
+        known = wording.listed(map(str, names), 2)
     if is_a(value, torch.Tensor):
         heading = tensors.heading(tensor_records.describe(value))
         if scene.names.owner(value):
             return f"{known}  {heading}"
-        role = (
-            ", not a parameter or buffer of any module in reach" if scene.snapshot.modules else ""
-        )
+        role = ", no module's parameter or buffer" if scene.snapshot.modules else ""
         return f"{known or 'an unnamed tensor'}  {heading}{role}"
     if is_a(value, nn.Module):
         return f"{known or 'an unnamed module'}  {modules.title(value)}"
@@ -109,14 +136,7 @@ def _what_it_is(scene: Scene, value: Any, names: list[Name]) -> str:
     named = f" ({known})" if known else ""
     if type(value) is str:
         meant = _named_by(scene, value)
-        kind = (
-            "module"
-            if is_a(meant, nn.Module)
-            else "parameter"
-            if is_a(meant, nn.Parameter)
-            else "tensor"
-        )
-        contrast = "" if meant is None else f", not the {kind} {scene.names.mention(meant)}"
+        contrast = "" if meant is None else f", not the {_kind(meant)} {scene.names.mention(meant)}"
         return f"the string {brief(value)}{named}{contrast}"
     if is_atom(value):
         return f"the {type_name(value)} {brief(value)}{named}"
@@ -129,10 +149,15 @@ def _what_it_is(scene: Scene, value: Any, names: list[Name]) -> str:
         at = next((i for i, each in enumerate(value) if holdings.is_torch_object(each)), None)
         item = "" if at is None else f", whose {wording.ordinal(at)} item is {parts[at]}"
         return f"a tuple ({', '.join(parts)}){f', known as {known}' if known else ''}{item}"
-    held = [
-        scene.names.mention(each) for each in islice(holdings.search(value, 200, 2).objects, 50)
-    ]
+    inside = {id(each): each for each in holdings.search(value, 200, 2).objects}
+    held = list(map(scene.names.mention, inside.values()))
     return f"{kind}{named}" + (f", which holds {wording.listed(held)}" if held else "")
+
+
+def _kind(registered: object) -> str:
+    if is_a(registered, nn.Module):
+        return "module"
+    return "parameter" if is_a(registered, nn.Parameter) else "buffer"
 
 
 def _node(scene: Scene, node: Any, known: str) -> str:
@@ -141,7 +166,7 @@ def _node(scene: Scene, node: Any, known: str) -> str:
         return f"the AccumulateGrad of {scene.names.mention(vertex.variable)}"
     tensor = scene.snapshot.tensor_from(vertex)
     name = None if tensor is None else scene.names.best(tensor)
-    paths = ", ".join(filter(None, [known, name and str(name.then(".grad_fn"))]))
+    paths = ", ".join(filter(None, [known, str(name.then(".grad_fn")) if name else ""]))
     origin = scene.history.origin(node)
     producer = f", made by {producers.of_origin(scene, origin).text}" if origin else ""
     return f"{paths or 'an autograd node'}  {vertex.name}{producer}"
@@ -154,11 +179,11 @@ def _advice(scene: Scene, value: Any) -> str:
             " points at another layer's name. Log the id of the parameter or module itself."
         )
     pair = type(value) is tuple and len(value) == 2 and type(value[0]) is str
-    if pair and holdings.is_torch_object(value[1]):
-        what = "module" if is_a(value[1], nn.Module) else "parameter"
+    if pair and (is_a(value[1], nn.Module) or scene.names.owner(value[1])):
+        what = _kind(value[1])
         return (
-            f" It is not the {what}: named_{what}s() makes each pair anew, so a logged id(pair) soon"
-            f" points at another layer's pair. Log the id of the {what} itself."
+            f" It is not the {what}: named_{what}s() makes each pair anew, so a logged id(pair)"
+            f" soon points at another layer's pair. Log the id of the {what} itself."
         )
     return ""
 
@@ -166,7 +191,8 @@ def _advice(scene: Scene, value: Any) -> str:
 def _named_by(scene: Scene, path: str) -> Any:
     """What a dotted path, as `named_parameters()` gives it, leads to from some model."""
     roots = sorted(scene.snapshot.modules, key=lambda module: scene.names.owner(module) is not None)
-    for current in roots if path else ():
+    for root in roots if path else ():
+        current: Any = root
         for part in path.split("."):
             held = members.registered(current) if is_a(current, nn.Module) else ()
             current = next((member.value for member in held if member.key == part), None)
@@ -181,7 +207,7 @@ def in_scope(scene: Scene) -> list[Row]:
     if (owner := scene.snapshot.scope.locals.get("self")) is not None:
         stored = members.plain_attributes(owner).items()
         variables += [(Name(f"self.{key}"), value) for key, value in stored if key.isidentifier()]
-    holders = [(name, found) for name, value in variables if (found := _ids_in(value))]
+    holders = [(name, found) for name, value in variables if (found := _ids_in(scene, value))]
 
     def resolutions() -> dict[int, Resolution]:
         wanted = dict.fromkeys(number for _, found in holders for _, number in found)
@@ -213,8 +239,8 @@ def in_scope(scene: Scene) -> list[Row]:
     return paged(holders, holder_row)
 
 
-def _ids_in(value: Any) -> list[tuple[str, int]]:
-    if ids.looks_like_id(value):
+def _ids_in(scene: Scene, value: Any) -> list[tuple[str, int]]:
+    if is_id(scene, value):
         return [("", value)]
     if is_atom(value) or not members.contents(value):
         return []
@@ -222,9 +248,9 @@ def _ids_in(value: Any) -> list[tuple[str, int]]:
     def among(limit: int) -> list[tuple[str, int]]:
         found = []
         for member in members.items(value, 0, limit):
-            if member.via is members.Via.KEY and ids.looks_like_id(member.key):
+            if member.via is members.Via.KEY and is_id(scene, member.key):
                 found.append((f"key {member.key}", member.key))
-            if ids.looks_like_id(member.value):
+            if is_id(scene, member.value):
                 found.append((f"[{brief(member.key)}]", member.value))
         return found
 

@@ -42,18 +42,6 @@ def row(scene: Scene, label: str, module: nn.Module, name: Name | None) -> Row:
     )
 
 
-def with_path(scene: Scene, made: Row) -> Row:
-    """Adds where a module stands in its model, which takes a walk of the whole stack."""
-
-    def finish(done: Row) -> Row:
-        path = scene.names.outermost(done.subject) if scene.names.owner(done.subject) else None
-        if path is not None and path != done.name:
-            done.detail = wording.spaced(f"= {path}", done.detail)
-        return done
-
-    return replace(made, refine=finish) if made.kind == "module" else made
-
-
 def definition(module: nn.Module) -> Source | None:
     """Its `forward`, unless that is torch's own."""
     source = callables.definition(callables.bound_method(module, "forward"))
@@ -103,8 +91,7 @@ def _children(scene: Scene, module: nn.Module, name: Name | None, hook_count: in
 
 
 def _with_ties(scene: Scene, made: Row, module: nn.Module, member: Member) -> Row:
-    def finish(_: Row) -> Row:
-        done = made.refined()
+    def finish(done: Row) -> Row:
         others = [
             f"{scene.names.mention(owner)}.{other.key}"
             if (path := scene.names.best(owner)) is None
@@ -117,4 +104,4 @@ def _with_ties(scene: Scene, made: Row, module: nn.Module, member: Member) -> Ro
             done.data["tied"] = others
         return done
 
-    return replace(made, refine=finish)
+    return made.then(finish)

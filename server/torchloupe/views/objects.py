@@ -25,25 +25,73 @@ def named_row(scene: Scene, value: Any) -> Row:
     return row(scene, scene.names.mention(value), value, scene.names.best(value))
 
 
+def name_of(scene: Scene, value: Any) -> Name | None:
+    """Its best name; a node has one through the tensor that it made."""
+    name = None if is_atom(value) else scene.names.best(value)
+    if name is None and torch_private.is_node(value):
+        tensor = scene.snapshot.tensor_from(scene.snapshot.walker.vertex(value))
+        name = None if tensor is None else scene.names.best(tensor)
+        return name and name.then(".grad_fn")
+    return name
+
+
+def with_path(scene: Scene, made: Row) -> Row:
+    """Adds where a module, parameter or buffer stands in its model, which takes a walk of the
+    whole stack."""
+
+    def finish(done: Row) -> Row:
+        path = _path_in_model(scene, done.subject) if done.kind != "error" else None
+        if path is not None and (done.name is None or path.expression != done.name.expression):
+            done.detail = wording.spaced(f"= {path}", done.detail)
+        return done
+
+    return made.then(finish) if made.kind in ("module", "tensor") else made
+
+
+def _path_in_model(scene: Scene, value: Any) -> Name | None:
+    held = scene.names.owner(value)
+    if held is None:
+        return None
+    if is_a(value, nn.Module):
+        return scene.names.outermost(value)
+    module = scene.names.outermost(held[0])
+    return module and module.member(*held)
+
+
 def member_row(
     scene: Scene, owner: Any, name: Name | None, member: Member, label: str | None = None
 ) -> Row:
-    key_name = None
-    if member.via is Via.KEY and literal(member.key) is None:
-        key_name = scene.names.best(member.key)
-    usable = key_name is not None and name is not None and key_name.frame == name.frame
-    own = name and name.member(owner, member, key_name.expression if key_name and usable else None)
-    made = row(scene, label or _label(member, key_name), member.value, own)
-    made.detail = wording.spaced(made.detail, key_note(scene, member))
-    return made
+    own = name and member_name(scene, name, owner, member)
+    made = row(scene, label or _label(scene, owner, member), member.value, own)
+    return made if member.via in members.REGISTERED else with_path(scene, made)
 
 
-def key_note(scene: Scene, member: Member) -> str | None:
-    if member.via is Via.KEY and ids.looks_like_id(member.key):
-        for index in (scene.names.near, scene.names.far):
-            if is_torch_object(found := index.objects.get(member.key)):
-                return f"key is id({scene.names.mention(found)})"
+def member_name(scene: Scene, name: Name, owner: Any, member: Member) -> Name:
+    """A key that is an object, or the id of one, is spelt with that object's name."""
+    key = _key_name(scene, member)
+    if key is None or key.frame != name.frame or not members.has_plain_getitem(owner, member.key):
+        return name.member(owner, member)
+    return name.then(f"[{key.expression}]")
+
+
+def id_name(scene: Scene, number: object) -> Name | None:
+    """`id(model.head)`, if that is what the number is."""
+    if type(number) is not int or number < ids.LOWEST_ADDRESS:
+        return None
+    for index in (scene.names.near, scene.names.far):
+        if is_torch_object(found := index.objects.get(number)) and (name := index.best(found)):
+            hidden = "id" in scene.snapshot.scope.visible
+            function = '__import__("builtins").id' if hidden else "id"
+            return Name(f"{function}({name.expression})", name.frame)
     return None
+
+
+def _key_name(scene: Scene, member: Member) -> Name | None:
+    if member.via is not Via.KEY:
+        return None
+    if literal(member.key) is None:
+        return scene.names.best(member.key)
+    return id_name(scene, member.key)
 
 
 def attribute_rows(scene: Scene, owner: Any, name: Name | None) -> list[Row]:
@@ -53,6 +101,8 @@ def attribute_rows(scene: Scene, owner: Any, name: Name | None) -> list[Row]:
 
 def summary(value: Any) -> str:
     """A value that is no torch object, in a few words."""
+    if type(value) is torch.dtype or type(value) is torch.device or type(value) is torch.layout:
+        return str(value)
     held = None if is_atom(value) else members.contents(value)
     if held is None:
         return brief(value)
@@ -74,7 +124,10 @@ def _row(scene: Scene, label: str, value: Any, name: Name | None) -> Row:
     if torch_private.is_node(value):
         return lineage.node_row(scene, label, value, name)
     if not any(True for _ in islice(members.members(value, atoms=True), 1)):
-        return Row("value", label, summary(value), name=name)
+        meant = id_name(scene, value)
+        return Row(
+            "value", label, wording.spaced(summary(value), meant and f"= {meant}"), name=name
+        )
     return Row(
         "container",
         label,
@@ -104,7 +157,10 @@ def _contents(scene: Scene, owner: Any, name: Name | None) -> list[Row]:
     ]
 
 
-def _label(member: Member, key_name: Name | None) -> str:
+def _label(scene: Scene, owner: Any, member: Member) -> str:
     if member.via is Via.KEY:
-        return f"[{key_name or brief(member.key)}]"
-    return f"[{member.key}]" if member.via in (Via.INDEX, Via.ELEMENT) else str(member.key)
+        return f"[{_key_name(scene, member) or brief(member.key)}]"
+    if member.via is Via.INDEX:  # A named tuple's items have names.
+        path = members.extend("", owner, member)
+        return path[1:] if path.startswith(".") else f"[{member.key}]"
+    return f"[{member.key}]" if member.via is Via.ELEMENT else str(member.key)

@@ -1,15 +1,18 @@
 """An optimizer's line, its groups, and the parameter behind each `state_dict` index."""
 
+from contextlib import suppress
+
 import torch
 
 from .. import wording
 from ..inspection import hooks as hook_records
-from ..inspection import optimizers
+from ..inspection import optimizers, statistics
 from ..inspection import tensors as tensor_records
 from ..inspection.members import Member, Via
 from ..inspection.names import Name
 from ..inspection.objects import brief, is_a, literal, type_name
 from ..inspection.optimizers import Group, Slot
+from ..inspection.reading import Unreadable
 from . import hooks, objects, tensors
 from .rows import Row, guarded, paged, section
 from .scene import Scene
@@ -17,8 +20,12 @@ from .scene import Scene
 
 def row(scene: Scene, label: str, optimizer: torch.optim.Optimizer, name: Name | None) -> Row:
     groups = optimizers.groups(optimizer)
-    found = [hook for hook in hook_records.of_optimizer(optimizer) if hook.owner is not None]
-    rates = dict.fromkeys(_option(group.options["lr"]) for group in groups if "lr" in group.options)
+    found = [
+        hook
+        for hook in hook_records.of_optimizer(optimizer)
+        if hook.owner is not None and hook_records.BY_SCHEDULER not in hook.flags
+    ]
+    rates = dict.fromkeys(_option(scene, g.options["lr"]) for g in groups if "lr" in g.options)
     steps = scene.history.runs(optimizers.innermost(optimizer))
 
     def children() -> list[Row]:
@@ -48,7 +55,7 @@ def row(scene: Scene, label: str, optimizer: torch.optim.Optimizer, name: Name |
 
 def _group_row(scene: Scene, group: Group, optimizer: Name | None) -> Row:
     options = [
-        f"{key} {_option(value)}"
+        f"{key} {_option(scene, value)}"
         for key, value in group.options.items()
         if value is not None and value is not False and not is_a(value, list)
     ]
@@ -101,5 +108,9 @@ def _slot_row(scene: Scene, slot: Slot, optimizer: Name | None) -> Row:
     )
 
 
-def _option(value: object) -> str:
+def _option(scene: Scene, value: object) -> str:
+    if is_a(value, torch.Tensor):  # As the learning rate is, for torch.compile and CUDA graphs.
+        with suppress(Unreadable):
+            if tensor_records.element_count(tensor_records.shape(value)) == 1:
+                value = statistics.statistics(value, scene.snapshot.thread).mean
     return wording.number(value) if type(value) is float else literal(value) or type_name(value)

@@ -7,14 +7,14 @@ import torch
 from torch import nn
 
 from .. import wording
-from ..inspection import holdings, members, torch_private
+from ..inspection import distributed, holdings, members, torch_private
 from ..inspection.holdings import Path
 from ..inspection.members import Via
 from ..inspection.names import Name
 from ..inspection.objects import is_a, is_atom
 from ..inspection.sources import is_library
-from . import findings, ids, modules, objects, whereabouts
-from .rows import Row, guarded, guarded_list, paged, section
+from . import findings, ids, objects, whereabouts
+from .rows import Row, guarded_list, paged, section
 from .scene import Scene
 
 SPREAD_OUT = 6  # A container with more than this many of a kind gets one row.
@@ -25,17 +25,17 @@ _SECTIONS = ("Tensors", "Modules", "Optimizers", "Autograd nodes")
 
 @dataclass(frozen=True, eq=False)
 class _Entry:
-    name: Name
+    variable: Name
     value: Any
     remark: str = ""
-    path: Path = ()
+    path: Path = ()  # From the variable to the value.
 
 
 def title(scene: Scene) -> str:
     scope = scene.snapshot.scope
-    return " · ".join(
-        [str(scope.source), scope.function, *whereabouts.modes(scene.snapshot.thread)]
-    )
+    ranked = [] if (own := distributed.rank()) is None else [f"rank {own}"]
+    modes = whereabouts.modes(scene.snapshot.thread)
+    return " · ".join([*ranked, str(scope.source), scope.function, *modes])
 
 
 def rows(scene: Scene) -> list[Row]:
@@ -45,10 +45,11 @@ def rows(scene: Scene) -> list[Row]:
     variables = scope.locals if is_library(scope.source.file) else scope.visible
     direct = {id(value) for value in variables.values()}
     for variable, value in variables.items():
-        if is_atom(value) or holdings.is_code(value):
-            continue
         if holdings.is_torch_object(value):
             found[_section_of(value)].append(_Entry(Name(variable), value))
+    for variable, value in variables.items():
+        if is_atom(value) or holdings.is_code(value):
+            continue
         if not holdings.is_torch_object(value) or (variable == "self" and is_a(value, nn.Module)):
             for label, entry in _inside(Name(variable), value, direct):
                 found[label].append(entry)
@@ -56,8 +57,9 @@ def rows(scene: Scene) -> list[Row]:
     if in_scope := guarded_list("Ids in scope", lambda: ids.in_scope(scene)):
         sections.append(section("Ids in scope", lambda: in_scope, open=True))
     inside_something = scene.snapshot.thread.running_node is not None or scene.history.open_calls
-    context = [guarded("Where am I", lambda: whereabouts.row(scene))]
-    return [*(context if sections or inside_something else []), findings.section(scene), *sections]
+    context = guarded_list("Where am I", lambda: whereabouts.rows(scene))
+    matters = sections or inside_something or any(row.open for row in context)
+    return [*(context if matters else []), findings.section(scene), *sections]
 
 
 def _section_of(value: Any) -> str:
@@ -75,7 +77,7 @@ def _inside(name: Name, value: Any, direct: set[int]) -> list[tuple[str, _Entry]
     for path in held.found:
         member = path[-1][1]
         label = _section_of(member.value)
-        # A model that has a variable of its own need not appear again for each object that holds it.
+        # A model with a variable of its own need not appear again for each object that holds it.
         if member.via is not Via.CHILD and (label == "Tensors" or id(member.value) not in direct):
             by_section.setdefault(label, []).append(path)
     entries = []
@@ -103,22 +105,18 @@ def _entries(
 ) -> list[_Entry]:
     prefix, paths = group
     if len(paths) <= SPREAD_OUT:
-        return [_Entry(_along(name, path), path[-1][1].value, path=path) for path in paths]
+        return [_Entry(name, path[-1][1].value, path=path) for path in paths]
     remark = f"holds {'' if complete else 'at least '}{len(paths):,} {label.lower()}"
-    return [_Entry(_along(name, prefix), prefix[-1][1].value if prefix else value, remark)]
-
-
-def _along(name: Name, path: Path) -> Name:
-    for owner, member in path:
-        name = name.member(owner, member)
-    return name
+    return [_Entry(name, prefix[-1][1].value if prefix else value, remark, prefix)]
 
 
 def _section(scene: Scene, label: str, entries: list[_Entry]) -> Row:
     def entry_row(entry: _Entry) -> Row:
-        made = objects.row(scene, entry.name.expression, entry.value, entry.name)
-        keyed = objects.key_note(scene, entry.path[-1][1]) if entry.path else None
-        made.detail = wording.spaced(made.detail, entry.remark, keyed)
-        return modules.with_path(scene, made)
+        name = entry.variable
+        for owner, member in entry.path:
+            name = objects.member_name(scene, name, owner, member)
+        made = objects.row(scene, name.expression, entry.value, name)
+        made.detail = wording.spaced(made.detail, entry.remark)
+        return objects.with_path(scene, made)
 
     return section(label, lambda: paged(entries, entry_row), open=True)

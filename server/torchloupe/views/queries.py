@@ -14,7 +14,7 @@ from ..inspection.graph import graph_carrier
 from ..inspection.names import Name
 from ..inspection.objects import MISSING, is_a, type_name
 from ..inspection.reading import Unreadable
-from . import calls, findings, hooks, ids, lineage, modules, objects, tensors
+from . import calls, findings, hooks, ids, lineage, objects, tensors
 from .rows import Row, guarded_list
 from .scene import Scene
 
@@ -38,7 +38,7 @@ class Query:
 
 
 def _show(scene: Scene, target: Target) -> list[Row]:
-    return [modules.with_path(scene, objects.row(scene, target.label, target.value, target.name))]
+    return [objects.with_path(scene, objects.row(scene, target.label, target.value, target.name))]
 
 
 def _whois(scene: Scene, target: Target) -> list[Row]:

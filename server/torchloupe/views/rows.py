@@ -49,6 +49,11 @@ class Row:
         finished.key = self.key or self.label
         return finished
 
+    def then(self, finish: Callable[["Row"], "Row"]) -> "Row":
+        """A copy that is finished by this step too, after any that it already had."""
+        first = self.refine
+        return replace(self, refine=finish if first is None else lambda row: finish(first(row)))
+
     def public_fields(self) -> dict[str, Any]:
         data = self.data
         if self.name is not None:

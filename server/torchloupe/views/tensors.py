@@ -13,12 +13,12 @@ from ..inspection.names import MAX_ALIASES, Name
 from ..inspection.objects import is_a
 from ..inspection.reading import Unreadable
 from ..inspection.statistics import Statistics
-from ..inspection.tensors import TensorInfo
 from . import hooks, lineage, objects, producers
+from .figures import figures as figures
+from .figures import heading as heading
+from .figures import nested_text
 from .rows import Row, fact, guarded_list, note, paged, section
 from .scene import Scene
-
-MAX_VALUES = 256
 
 
 def row(scene: Scene, label: str, tensor: torch.Tensor, name: Name | None, remark: str = "") -> Row:
@@ -62,37 +62,6 @@ def row(scene: Scene, label: str, tensor: torch.Tensor, name: Name | None, remar
     )
 
 
-def heading(info: TensorInfo) -> str:
-    """`f32[8, 128] cuda:0`. The CPU goes without saying."""
-    device = [] if info.device == "cpu" else [info.device]
-    return " ".join([wording.signature(info.dtype, info.shape), *device, *info.traits])
-
-
-def figures(found: Statistics, info: TensorInfo) -> str:
-    if not found.count:
-        return "empty"
-    faults = [f"⚠ {n:,} {what}" for n, what in ((found.nan, "NaN"), (found.inf, "Inf")) if n]
-    return wording.spaced(*faults, _spread(found, info), found.caveat and f"({found.caveat})")
-
-
-def _spread(found: Statistics, info: TensorInfo) -> str:
-    low, high, mean = found.minimum, found.maximum, found.mean
-    if low is None or high is None or mean is None:
-        return ""
-    if low == high:
-        value = str(bool(low)).lower() if info.dtype == "bool" else wording.number(low, 5)
-        if found.nan or found.inf:
-            return f"the rest {value}"
-        return f"= {value}" if found.count == 1 else f"all {value}"
-    if info.dtype == "bool":
-        true = round(mean * found.count)
-        return f"{mean:.0%} true" if 0.01 < mean < 0.99 else f"{true:,} of {found.count:,} true"
-    digits = wording.digits_to_tell_apart(low, high)
-    span = f"{wording.number(low, digits)}…{wording.number(high, digits)}"
-    std = "" if found.std is None else f" σ {wording.number(found.std)}"
-    return f"{span}  μ {wording.number(mean, digits)}{std}"
-
-
 def _data(found: Statistics) -> dict[str, Any]:
     return {
         "min": found.minimum,
@@ -112,12 +81,12 @@ def _children(scene: Scene, tensor: torch.Tensor, name: Name | None) -> list[Row
 
 def _values(scene: Scene, tensor: torch.Tensor, name: Name | None) -> list[Row]:
     count = tensors.element_count(tensors.shape(tensor))
-    if not count or count > MAX_VALUES:
+    if not count:
         return []
 
     def read(_: Row) -> Row:
         try:
-            return _value_row("values", statistics.small_values(tensor, scene.snapshot.thread))
+            return _value_row("values", statistics.preview(tensor, scene.snapshot.thread))
         except Unreadable as reason:
             return note("values", str(reason))
 
@@ -125,16 +94,16 @@ def _values(scene: Scene, tensor: torch.Tensor, name: Name | None) -> list[Row]:
 
 
 def _value_row(label: str, values: Any) -> Row:
-    made = Row("value", label, _nested_text(values))
+    made = Row("value", label, nested_text(values))
     if isinstance(values, list) and isinstance(values[0], list) and len(made.detail) > 60:
-        made.children = lambda: [_value_row(f"[{at}]", each) for at, each in enumerate(values)]
+        made.children = lambda: [_value_row(f"[{at}]", each) for at, each in _indexed(values)]
     return made
 
 
-def _nested_text(values: Any) -> str:
-    if isinstance(values, list):
-        return f"[{', '.join(map(_nested_text, values))}]"
-    return wording.number(values, 5)
+def _indexed(values: list[Any]) -> list[tuple[int, Any]]:
+    """What follows a gap is counted from the end."""
+    gap = next((at for at, each in enumerate(values) if each is ...), len(values))
+    return [(at - len(values) * (at > gap), each) for at, each in enumerate(values) if at != gap]
 
 
 def _history(scene: Scene, tensor: torch.Tensor, name: Name | None) -> list[Row]:

@@ -1,25 +1,20 @@
 import * as vscode from "vscode";
-import type { Debuggees } from "../debug/debuggees";
-import type { Focus } from "../debug/focus";
-import type { Stop } from "../debug/stop";
-import type { LanguageServer } from "../language/languageServer";
+import { LastingSubject } from "../debug/lastingSubject";
+import { openSource } from "../debug/openSource";
+import { compareAcrossRanks } from "../debug/ranks";
 import { log } from "../log";
+import { Answer } from "../panel/answers";
 import { Node } from "../panel/node";
-import type { Panel } from "../panel/panel";
+import type { PictureKind } from "../pictures/picture";
 import { withoutLinks } from "../plainText";
 import { isOvertaken, messageOf } from "../protocol";
 import type { Query, Subject } from "../protocol";
+import { stopOf } from "./parts";
+import type { Parts } from "./parts";
 import { promptExpression, promptOneOf } from "./prompts";
 import { showStatus } from "./status";
+import { breakOnModule, removeBreakpoint, stepToNextModule } from "./stopping";
 import { idSubjectOf, subjectOf } from "./subjects";
-
-interface Parts {
-  version: string;
-  debuggees: Debuggees;
-  focus: Focus;
-  panel: Panel;
-  server: LanguageServer;
-}
 
 type Command = (parts: Parts, argument: unknown) => unknown;
 
@@ -28,7 +23,16 @@ const COMMANDS: Record<string, Command> = {
   showLineage: query("lineage", "Show Lineage"),
   showCalls: query("calls", "Show Calls"),
   whyNoGrad: query("grad", "Why Is .grad None?"),
-  showAllHooks: ({ focus, panel }) => panel.ask(stopOf(focus), "hooks", {}),
+  showAllHooks: (parts) => ask(parts, "hooks", {}),
+  trackChanges: (parts) => ask(parts, "changes", {}),
+  showMemory: (parts) => ask(parts, "memory", {}),
+  viewTensor: picture("viewer", "grad", "View Tensor"),
+  showGraph: picture("graph", "lineage", "Show Lineage Graph"),
+  compareRanks,
+  breakOnModule,
+  breakOnNan: ({ breakpoints }) => breakpoints.add({ on: "nan" }),
+  removeBreakpoint,
+  stepToNextModule,
   resolveId,
   restartWithOps,
   showStatus: ({ version, focus, server }) => showStatus(version, focus.debuggee, server.isRunning),
@@ -38,7 +42,7 @@ const COMMANDS: Record<string, Command> = {
   dismissAll: ({ panel }) => panel.dismiss(),
   copyName: onRow((node) => vscode.env.clipboard.writeText(node.name ?? node.row.label)),
   copyId: onRow((node) => node.objectId && vscode.env.clipboard.writeText(node.objectId)),
-  goToSource: onRow(goToSource),
+  goToSource: onRow(({ row, stop }) => row.source && openSource(stop.debuggee, row.source)),
 };
 
 export function registerCommands(parts: Parts): vscode.Disposable[] {
@@ -56,11 +60,6 @@ export function registerCommands(parts: Parts): vscode.Disposable[] {
   );
 }
 
-function stopOf(focus: Focus): Stop {
-  if (!focus.stop) throw new Error(focus.reason);
-  return focus.stop;
-}
-
 function onRow(action: (node: Node) => unknown): Command {
   return (_, argument) => {
     if (argument instanceof Node) return action(argument);
@@ -71,8 +70,35 @@ function onRow(action: (node: Node) => unknown): Command {
 function query(name: Query, title: string): Command {
   return async (parts, argument) => {
     const subject = await subjectOrPrompt(parts, argument, name, title);
-    if (subject) await parts.panel.ask(stopOf(parts.focus), name, subject);
+    if (subject) await ask(parts, name, subject);
   };
+}
+
+function ask({ focus, panel }: Parts, name: Query, subject: Subject): Promise<void> {
+  const stop = stopOf(focus);
+  return panel.ask(stop, Answer.toQuery(name, subject, stop));
+}
+
+/** `offers` is the query whose targets the prompt lists. */
+function picture(kind: PictureKind, offers: Query, title: string): Command {
+  return async (parts, argument) => {
+    const subject = await subjectOrPrompt(parts, argument, offers, title);
+    if (!subject) return;
+    const name = argument instanceof Node ? (argument.name ?? argument.row.label) : subject.target;
+    parts.pictures.show(kind, name ?? "", new LastingSubject(subject, stopOf(parts.focus)));
+  };
+}
+
+async function compareRanks(parts: Parts, argument: unknown): Promise<void> {
+  const subject = await subjectOrPrompt(parts, argument, "show", "Compare Across Ranks");
+  if (!subject) return;
+  const { target } = subject;
+  if (!target) throw new Error("This object has no name by which another rank could find it.");
+  const stop = stopOf(parts.focus);
+  const answer = new Answer("ranks", { target }, stop, (now) =>
+    compareAcrossRanks(now, target, parts.debuggees.all),
+  );
+  await parts.panel.ask(stop, answer);
 }
 
 async function subjectOrPrompt(
@@ -87,9 +113,9 @@ async function subjectOrPrompt(
   return target === undefined ? undefined : { target };
 }
 
-async function resolveId({ focus, panel, server }: Parts, argument: unknown): Promise<void> {
-  const subject = await idSubjectOf(argument, stopOf(focus), server);
-  if (subject) await panel.ask(stopOf(focus), "whois", subject);
+async function resolveId(parts: Parts, argument: unknown): Promise<void> {
+  const subject = await idSubjectOf(argument, stopOf(parts.focus), parts.server);
+  if (subject) await ask(parts, "whois", subject);
 }
 
 async function pin(parts: Parts, argument: unknown): Promise<void> {
@@ -117,18 +143,4 @@ async function restartWithOps({ focus, debuggees }: Parts): Promise<void> {
     );
   }
   await debuggees.restart(session, { record: "ops" });
-}
-
-async function goToSource({ row: { source }, stop }: Node): Promise<void> {
-  if (!source) return;
-  const uri = await stop.debuggee.locate(source.file);
-  const document = await vscode.workspace.openTextDocument(uri).then(undefined, () => {
-    throw new Error(
-      `${source.file} cannot be opened here. ` +
-        'If the program runs on another machine, add "pathMappings" to its debug configuration.',
-    );
-  });
-  const line = document.lineAt(Math.min(Math.max(source.line, 1), document.lineCount) - 1);
-  const start = new vscode.Position(line.lineNumber, line.firstNonWhitespaceCharacterIndex);
-  await vscode.window.showTextDocument(document, { selection: new vscode.Range(start, start) });
 }

@@ -24,15 +24,33 @@ export function promptExpression(
   query: Query,
   title: string,
 ): Promise<string | undefined> {
-  const choices = stop.request("choices", { frame: stop.frame, query }).then(
-    (offers) => offers.map(({ expression, detail }) => choice(expression, detail)),
+  const placeholder = "Pick one, or type an expression";
+  return prompt({
+    title,
+    placeholder,
+    typedHint: "as an expression",
+    choices: offers(stop, query),
+  });
+}
+
+/** A pattern needs no stop, so it can be set before the program starts. */
+export function promptModule(stop: Stop | undefined): Promise<string | undefined> {
+  return prompt({
+    title: "Break on Module",
+    placeholder: "A module's name, or a glob such as *.attn",
+    typedHint: "every module that matches",
+    choices: stop ? offers(stop, "calls") : Promise.resolve([]),
+  });
+}
+
+function offers(stop: Stop, query: Query): Promise<Choice[]> {
+  return stop.request("choices", { frame: stop.frame, query }).then(
+    (found) => found.map(({ expression, detail }) => choice(expression, detail)),
     (error: unknown) => {
       if (!isOvertaken(error)) log.warn(messageOf(error));
       return [];
     },
   );
-  const placeholder = "Pick one, or type an expression";
-  return prompt({ title, placeholder, typedHint: "as an expression", choices });
 }
 
 /** An input box holds one line, so a log of many is taken from the clipboard. */

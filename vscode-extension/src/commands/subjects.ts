@@ -12,6 +12,7 @@ import { promptIds } from "./prompts";
 
 /** What the context menus of Variables and Watch pass. */
 interface VariableContext {
+  container?: { variablesReference: number };
   variable: { name: string; value: string; evaluateName?: string };
 }
 
@@ -25,6 +26,11 @@ export async function subjectOf(
   if (argument instanceof Node) return rowSubject(argument, stop);
   if (isVariable(argument)) {
     const { evaluateName, name } = argument.variable;
+    const container = argument.container?.variablesReference ?? 0;
+    const hidden = stop.debuggee.variables.hiddenGlobal(evaluateName ?? "", container);
+    if (hidden) {
+      throw new Error(`A local hides the global ${hidden}. Select another frame in Call Stack.`);
+    }
     if (evaluateName) return { target: evaluateName };
     throw new Error(`The debugger gives no expression for "${name}". Use the entry above it.`);
   }

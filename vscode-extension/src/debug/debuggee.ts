@@ -1,21 +1,30 @@
+import type { DebugProtocol } from "@vscode/debugprotocol";
 import * as vscode from "vscode";
 import { Channel } from "../channel/channel";
 import type { Carrier } from "../channel/channel";
 import { EvaluateCarrier } from "../channel/evaluateCarrier";
 import { socketCarrier } from "../channel/socketCarrier";
 import { log } from "../log";
-import { expressions, messageOf, RequestError } from "../protocol";
+import { expressions, hasCode, messageOf, RequestError } from "../protocol";
 import type { Connected, Loaded, Settings } from "../protocol";
-import { sidecarSettings } from "../settings";
 import { isRelative, readMappings, toLocalPath } from "./pathMappings";
+import { VariableScopes } from "./variableScopes";
 
 const ENDED = "The program has ended.";
+
+export interface Sidecar {
+  bootstrap: string;
+  settings(): Settings;
+}
 
 /** One run of one debugged process: loads its sidecar, and owns the one connection to it. */
 export class Debuggee {
   readonly startedAt = Date.now();
   /** Counts resumes and changes of state. Handles from an earlier epoch are stale. */
   epoch = 0;
+  /** The thread that last stopped, until the program resumes. */
+  stoppedThread: number | undefined;
+  readonly variables = new VariableScopes();
 
   private readonly ending = new AbortController();
   private loading: Promise<void> | undefined;
@@ -26,7 +35,7 @@ export class Debuggee {
 
   constructor(
     readonly session: vscode.DebugSession,
-    private readonly bootstrap: string,
+    private readonly sidecar: Sidecar,
     /** Settings for this run alone, which outrank the user's. */
     readonly overrides: Partial<Settings> = {},
   ) {}
@@ -51,7 +60,13 @@ export class Debuggee {
 
   /** Sends only the settings that changed, so that a level the program chose itself stays. */
   async configure(): Promise<void> {
-    await this.sendChanges(await this.connect());
+    try {
+      await this.sendChanges(await this.connect());
+    } catch (error) {
+      if (!hasCode(error, "unavailable")) throw error;
+      // There is no channel before torch is imported, and the first stop may be a model breakpoint.
+      await this.sendSidecar();
+    }
   }
 
   /** Where the editor finds a file of the program's machine. */
@@ -59,6 +74,11 @@ export class Debuggee {
     const mappings = readMappings(this.session.configuration.pathMappings);
     if (mappings.some(isRelative)) this.directory ??= this.evaluate(expressions.workingDirectory);
     return vscode.Uri.file(toLocalPath(file, mappings, (await this.directory) ?? ""));
+  }
+
+  async frames(threadId: number): Promise<DebugProtocol.StackFrame[]> {
+    type Trace = DebugProtocol.StackTraceResponse["body"];
+    return (await this.dap<Trace>("stackTrace", { threadId })).stackFrames;
   }
 
   /** A DAP request that fails when the program ends, even if the adapter never answers. */
@@ -80,12 +100,12 @@ export class Debuggee {
   }
 
   private get settings(): Settings {
-    return { ...sidecarSettings(), ...this.overrides };
+    return { ...this.sidecar.settings(), ...this.overrides };
   }
 
   private async sendSidecar(): Promise<void> {
     this.applied = this.settings;
-    const answer = await this.evaluate(expressions.load(this.bootstrap, this.applied));
+    const answer = await this.evaluate(expressions.load(this.sidecar.bootstrap, this.applied));
     const loaded = JSON.parse(answer) as Loaded;
     if (loaded.state !== "loaded") throw new RequestError("unavailable", loaded.message);
   }

@@ -1,9 +1,12 @@
+import { setTimeout as delay } from "node:timers/promises";
 import type { DebugProtocol } from "@vscode/debugprotocol";
 import * as vscode from "vscode";
 import { log } from "../log";
+import { withoutLinks } from "../plainText";
 import { hasCode, messageOf } from "../protocol";
 import type { Settings } from "../protocol";
 import { Debuggee } from "./debuggee";
+import type { Sidecar } from "./debuggee";
 
 const DEBUG_TYPES = [
   "debugpy",
@@ -13,6 +16,7 @@ const DEBUG_TYPES = [
 ];
 const RESUMING = new Set(["continue", "next", "stepIn", "stepOut", "goto"]);
 const WRITING = new Set(["setVariable", "setExpression"]);
+const PATIENCE_MS = 3000;
 
 export interface Activity {
   debuggee: Debuggee;
@@ -26,13 +30,16 @@ export interface Activity {
 export class Debuggees implements vscode.Disposable {
   private readonly activity = new vscode.EventEmitter<Activity>();
   readonly onActivity = this.activity.event;
+  private readonly stopped = new vscode.EventEmitter<void>();
+  /** Fires for any process, selected or not. */
+  readonly onDidStop = this.stopped.event;
 
   private readonly bySession = new Map<string, Debuggee>();
   private readonly untracked = new WeakSet<Debuggee>();
   private readonly nextRun = new Map<string, Partial<Settings>>();
   private readonly subscriptions: vscode.Disposable[];
 
-  constructor(private readonly bootstrap: string) {
+  constructor(private readonly sidecar: Sidecar) {
     const factory = { createDebugAdapterTracker: this.track.bind(this) };
     this.subscriptions = [
       ...DEBUG_TYPES.map((type) => vscode.debug.registerDebugAdapterTrackerFactory(type, factory)),
@@ -42,10 +49,19 @@ export class Debuggees implements vscode.Disposable {
         if (debuggee && this.untracked.has(debuggee)) this.end(debuggee);
       }),
       vscode.workspace.onDidChangeConfiguration((event) => {
-        if (!event.affectsConfiguration("torchloupe")) return;
-        for (const debuggee of this.bySession.values()) void this.configure(debuggee);
+        if (event.affectsConfiguration("torchloupe")) void this.configure();
       }),
     ];
+  }
+
+  get all(): Debuggee[] {
+    return [...this.bySession.values()];
+  }
+
+  /** Hands the current settings to every program. One that cannot answer now is not waited for. */
+  async configure(): Promise<void> {
+    const all = Promise.all(this.all.map((debuggee) => this.configureOne(debuggee)));
+    await Promise.race([all, delay(PATIENCE_MS)]);
   }
 
   find(session: vscode.DebugSession | undefined): Debuggee | undefined {
@@ -55,7 +71,7 @@ export class Debuggees implements vscode.Disposable {
   /** Like `find`, but also takes on a session that began before the extension was active. */
   adopt(session: vscode.DebugSession): Debuggee | undefined {
     if (this.find(session) || !isDebugged(session)) return this.find(session);
-    const debuggee = new Debuggee(session, this.bootstrap);
+    const debuggee = new Debuggee(session, this.sidecar);
     this.bySession.set(session.id, debuggee);
     this.untracked.add(debuggee);
     return debuggee;
@@ -77,7 +93,7 @@ export class Debuggees implements vscode.Disposable {
     if (!isDebugged(session)) return undefined;
     const overrides = this.nextRun.get(session.id) ?? this.find(session.parentSession)?.overrides;
     this.nextRun.delete(session.id);
-    const debuggee = new Debuggee(session, this.bootstrap, overrides);
+    const debuggee = new Debuggee(session, this.sidecar, overrides);
     this.bySession.set(session.id, debuggee);
     this.report(debuggee, "started");
 
@@ -85,12 +101,14 @@ export class Debuggees implements vscode.Disposable {
     return {
       onWillReceiveMessage: (request: DebugProtocol.Request) => {
         if (request.type !== "request") return;
+        debuggee.variables.onRequest(request);
         if (RESUMING.has(request.command)) this.report(debuggee, "resumed");
         else if (mayWrite(request)) writes.add(request.seq);
       },
       onDidSendMessage: (message: DebugProtocol.ProtocolMessage) => {
         if (message.type === "event") this.onEvent(debuggee, message as DebugProtocol.Event);
         if (message.type !== "response") return;
+        debuggee.variables.onResponse(message as DebugProtocol.Response);
         const { request_seq, command, success } = message as DebugProtocol.Response;
         if (writes.delete(request_seq)) this.report(debuggee, "changed");
         else if (RESUMING.has(command) && !success) this.report(debuggee, "stayed");
@@ -103,6 +121,9 @@ export class Debuggees implements vscode.Disposable {
   private onEvent(debuggee: Debuggee, event: DebugProtocol.Event): void {
     if (event.event === "initialized") {
       debuggee.load().catch((error: unknown) => log.warn(`Not loaded: ${messageOf(error)}`));
+    } else if (event.event === "stopped") {
+      debuggee.stoppedThread = (event as DebugProtocol.StoppedEvent).body.threadId;
+      this.stopped.fire();
     } else if (event.event === "continued") {
       const { threadId, allThreadsContinued } = (event as DebugProtocol.ContinuedEvent).body;
       this.report(debuggee, "resumed", allThreadsContinued === false ? threadId : undefined);
@@ -111,13 +132,14 @@ export class Debuggees implements vscode.Disposable {
     }
   }
 
-  private async configure(debuggee: Debuggee): Promise<void> {
+  private async configureOne(debuggee: Debuggee): Promise<void> {
     try {
       await debuggee.configure();
       this.report(debuggee, "changed");
     } catch (error) {
-      // A program that has not imported torch yet gets the settings when it first connects.
-      if (!hasCode(error, "unavailable")) log.warn(`Settings not applied: ${messageOf(error)}`);
+      const text = `Torchloupe's settings were not applied: ${messageOf(error)}`;
+      log.warn(text);
+      if (hasCode(error, "protocol")) void vscode.window.showWarningMessage(withoutLinks(text));
     }
   }
 
@@ -130,6 +152,7 @@ export class Debuggees implements vscode.Disposable {
 
   private report(debuggee: Debuggee, kind: Activity["kind"], threadId?: number): void {
     debuggee.epoch++;
+    if (kind === "resumed") debuggee.stoppedThread = undefined;
     this.activity.fire({ debuggee, kind, threadId });
   }
 }

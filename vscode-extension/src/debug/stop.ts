@@ -1,6 +1,5 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as delay } from "node:timers/promises";
-import type { DebugProtocol } from "@vscode/debugprotocol";
 import * as vscode from "vscode";
 import { hasCode, RequestError } from "../protocol";
 import type { Method, Params, Result } from "../protocol";
@@ -83,9 +82,8 @@ export class Stop {
   }
 
   private async findDocument(): Promise<vscode.Uri | undefined> {
-    type Trace = DebugProtocol.StackTraceResponse["body"];
-    const trace = await this.debuggee.dap<Trace>("stackTrace", { threadId: this.threadId });
-    const source = trace.stackFrames.find((frame) => frame.id === this.frame)?.source;
+    const frames = await this.debuggee.frames(this.threadId);
+    const source = frames.find((frame) => frame.id === this.frame)?.source;
     if (!source?.path) return undefined;
     if (source.sourceReference) {
       return vscode.debug.asDebugSourceUri(source, this.debuggee.session);

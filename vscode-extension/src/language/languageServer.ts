@@ -19,7 +19,14 @@ import { findInterpreter } from "./interpreter";
 import { Ask, CurrentStop, StopChanged } from "./lspExtensions";
 import type { Question, StopInfo } from "./lspExtensions";
 
-const HOVER_COMMANDS = ["showLineage", "showHooks", "showCalls", "whyNoGrad"];
+const HOVER_COMMANDS = [
+  "viewTensor",
+  "showGraph",
+  "showLineage",
+  "showHooks",
+  "showCalls",
+  "whyNoGrad",
+];
 const MAX_RESTARTS = 5;
 
 /** Runs the pygls server from the first stop of a torch program on, and answers its questions. */

@@ -1,54 +1,56 @@
-import type * as vscode from "vscode";
-import type { Debuggee } from "../debug/debuggee";
+import { LastingSubject } from "../debug/lastingSubject";
 import type { Stop } from "../debug/stop";
 import type { Query, Subject, Titled } from "../protocol";
 
 let nextKey = 1;
 
+type Fetch = (stop: Stop, subject: Subject) => Promise<Titled>;
+
 /** A question that the user asked by a command, and the sidecar's latest answer to it. */
 export class Answer {
   readonly key = `answer:${nextKey++}`;
   title = "";
-  private readonly debuggee: Debuggee;
-  private readonly epoch: number;
-  private latest: { stop: Stop; result: Titled } | undefined;
+  private readonly subject: LastingSubject;
+  private latest: { stop: Stop; result: Promise<Titled> } | undefined;
 
-  /** `subject` may hold both a handle, which is exact, and the target that outlasts it. */
   constructor(
-    readonly query: Query,
-    private readonly subject: Subject,
+    readonly question: Query | "ranks",
+    subject: Subject,
     stop: Stop,
+    private readonly fetch: Fetch,
   ) {
-    this.debuggee = stop.debuggee;
-    this.epoch = stop.debuggee.epoch;
+    this.subject = new LastingSubject(subject, stop);
   }
 
-  /** Handles and pasted ids mean nothing once the program has moved; expressions still do. */
+  static toQuery(query: Query, subject: Subject, stop: Stop): Answer {
+    return new Answer(query, subject, stop, (now, about) =>
+      now.request("query", { frame: now.frame, query, ...about }),
+    );
+  }
+
+  /** These compare a stop with the last one at which they were asked, so none may be left out. */
+  get isTracking(): boolean {
+    return this.question === "changes" || this.question === "memory";
+  }
+
   holdsAt(stop: Stop): boolean {
-    return this.subjectAt(stop) !== undefined;
+    return this.subject.at(stop) !== undefined;
   }
 
   repeats(other: Answer): boolean {
-    return this.query === other.query && this.about === other.about;
+    return this.question === other.question && this.subject.repeats(other.subject);
   }
 
-  async ask(stop: Stop, token?: vscode.CancellationToken): Promise<Titled> {
-    if (this.latest?.stop === stop) return this.latest.result;
-    const params = { frame: stop.frame, query: this.query, ...this.subjectAt(stop) };
-    const result = await stop.request("query", params, token);
-    this.latest = { stop, result };
+  async ask(stop: Stop): Promise<Titled> {
+    if (this.latest?.stop !== stop) {
+      this.latest = { stop, result: this.fetch(stop, this.subject.at(stop) ?? {}) };
+    }
+    const result = await this.latest.result;
     this.title = result.title;
     return result;
   }
 
-  private get about(): unknown {
-    return this.subject.target ?? this.subject.text ?? this.subject.handle;
-  }
-
-  private subjectAt({ debuggee }: Stop): Subject | undefined {
-    const { target, handle, text } = this.subject;
-    if (handle === undefined && text === undefined) return { target };
-    if (debuggee === this.debuggee && debuggee.epoch === this.epoch) return { handle, text };
-    return target === undefined ? undefined : { target };
+  forget(): void {
+    this.latest = undefined;
   }
 }

@@ -10,6 +10,8 @@ import { errorRow, localRow, Node } from "./node";
 /** Figures that arrive this soon are drawn with their row, so that a step does not blink. */
 const GRACE_MS = 40;
 
+let nextSerial = 1;
+
 export interface Contents {
   answers: Answer[];
   pins: string[];
@@ -24,13 +26,29 @@ export class Listing {
   private frameRows: Promise<Node[]> | undefined;
   private allRoots: Promise<Node[]> | undefined;
   private readonly drawn = new WeakSet<Node>();
+  private readonly bySerial = new Map<number, Node>();
+  private readonly scheduled = new WeakSet<Node>();
+  private readonly sightings = new Set<string>();
 
   constructor(
     readonly stop: Stop,
     private contents: Contents,
+    /** Paths of the rows that were in view at the last stop, and most likely are again. */
+    private readonly expected: Set<string>,
     private readonly redraw: (node: Node | undefined) => void,
   ) {
     this.backlog = new Backlog(stop.signal);
+  }
+
+  get inView(): Set<string> {
+    return this.sightings.size > 0 ? this.sightings : this.expected;
+  }
+
+  sighted(serial: number): void {
+    const node = this.bySerial.get(serial);
+    if (!node) return;
+    this.sightings.add(node.path);
+    void this.schedule(node);
   }
 
   setContents(contents: Contents): void {
@@ -67,7 +85,14 @@ export class Listing {
       return [new Node(errorRow(messageOf(error)), this.stop, parent)];
     }
     const pending = nodes.filter((node) => node.row.pending);
-    await Promise.race([Promise.all(pending.map((node) => this.schedule(node))), delay(GRACE_MS)]);
+    for (const node of pending.filter(({ row }) => row.kind !== "section")) {
+      this.bySerial.set((node.serial = nextSerial++), node);
+    }
+    // A hidden row is never sighted, but may have something to say this time.
+    const due = pending.filter(
+      (node) => node.serial === undefined || this.expected.has(node.path) || this.isHidden(node),
+    );
+    await Promise.race([Promise.all(due.map((node) => this.schedule(node))), delay(GRACE_MS)]);
     return nodes;
   }
 
@@ -86,6 +111,8 @@ export class Listing {
 
   /** Resolves once there is no more reason to keep the row from being drawn. */
   private schedule(node: Node): Promise<void> {
+    if (this.scheduled.has(node)) return Promise.resolve();
+    this.scheduled.add(node);
     return new Promise((resolve) => {
       if (node.row.kind !== "section") {
         return this.backlog.whenFree(() => this.refine(node).then(resolve));

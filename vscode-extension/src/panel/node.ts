@@ -9,6 +9,8 @@ export class Node {
   children: Promise<Node[]> | undefined;
   /** Gives the rows below, for a row that the editor made and the sidecar has no handle for. */
   load: (() => Promise<Node[]>) | undefined;
+  /** Set for a row whose figures are read only once it is in view. */
+  serial: number | undefined;
   pin: string | undefined;
   answer: Answer | undefined;
 

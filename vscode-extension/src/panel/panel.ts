@@ -4,13 +4,13 @@ import type { Stop } from "../debug/stop";
 import { log } from "../log";
 import { withoutLinks } from "../plainText";
 import { messageOf } from "../protocol";
-import type { Query, Subject } from "../protocol";
-import { Answer } from "./answers";
+import type { Answer } from "./answers";
 import { Listing } from "./listing";
 import type { Contents } from "./listing";
 import type { Node } from "./node";
 import { Pins } from "./pins";
-import { toneDecorations, treeItem } from "./treeItem";
+import { RowDecorations } from "./rowDecorations";
+import { treeItem } from "./treeItem";
 
 const VIEW = "torchloupe.panel";
 const EMPTY = "This frame holds nothing of PyTorch's. Select another frame in Call Stack.";
@@ -30,6 +30,7 @@ export class Panel implements vscode.TreeDataProvider<Node>, vscode.Disposable {
   private readonly pins: Pins;
   private readonly expanded = new Map<string, boolean>();
   private readonly vanished = new Set<string>();
+  private readonly decorations = new RowDecorations((serial) => this.listing?.sighted(serial));
   private answers: Answer[] = [];
   private listing: Listing | undefined;
   private lingering: NodeJS.Timeout | undefined;
@@ -48,7 +49,7 @@ export class Panel implements vscode.TreeDataProvider<Node>, vscode.Disposable {
       this.view,
       this.view.onDidExpandElement(({ element }) => this.expanded.set(element.path, true)),
       this.view.onDidCollapseElement(({ element }) => this.expanded.set(element.path, false)),
-      vscode.window.registerFileDecorationProvider(toneDecorations),
+      vscode.window.registerFileDecorationProvider(this.decorations),
       focus.onDidChange(() => this.follow()),
     ];
     this.follow();
@@ -73,12 +74,18 @@ export class Panel implements vscode.TreeDataProvider<Node>, vscode.Disposable {
   }
 
   /** Asks the sidecar, and shows the answer at the top. */
-  async ask(stop: Stop, query: Query, subject: Subject): Promise<void> {
-    const answer = new Answer(query, subject, stop);
+  async ask(stop: Stop, answer: Answer): Promise<void> {
     await vscode.window.withProgress({ location: { viewId: VIEW } }, () => answer.ask(stop));
     this.answers = [answer, ...this.answers.filter((other) => !other.repeats(answer))];
     this.update();
     await this.reveal((node) => node.answer === answer);
+  }
+
+  /** For answers that depend on more than the selected process. */
+  askAgain(question: Answer["question"]): void {
+    const outdated = this.answers.filter((answer) => answer.question === question);
+    for (const answer of outdated) answer.forget();
+    if (outdated.length > 0) this.update();
   }
 
   /** Dismisses one answer, or all of them. */
@@ -117,10 +124,16 @@ export class Panel implements vscode.TreeDataProvider<Node>, vscode.Disposable {
   }
 
   private list(stop: Stop): void {
-    const listing = new Listing(stop, this.contents(stop), (node) => {
+    const inView = this.listing?.inView ?? new Set<string>();
+    const listing = new Listing(stop, this.contents(stop), inView, (node) => {
       if (this.listing === listing) this.changed.fire(node);
     });
     this.listing = listing;
+    this.decorations.forget();
+    for (const answer of this.answers.filter(({ isTracking }) => isTracking)) {
+      // The answer's row shows the failure, if it is in view.
+      answer.ask(stop).catch((error: unknown) => log.debug(messageOf(error)));
+    }
     this.changed.fire(undefined);
     void this.introduce();
     void (this.view.visible ? listing.childrenOf() : Promise.resolve()).then(() =>

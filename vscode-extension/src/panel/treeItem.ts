@@ -2,10 +2,12 @@ import * as vscode from "vscode";
 import { baseName } from "../debug/pathMappings";
 import type { Row, Tone } from "../protocol";
 import type { Node } from "./node";
+import { rowUri, toneColour } from "./rowDecorations";
 
 const ICONS: Record<string, string | undefined> = {
   answer: "search",
   call: "layers",
+  change: "diff",
   container: "symbol-array",
   context: "location",
   error: "error",
@@ -14,6 +16,7 @@ const ICONS: Record<string, string | undefined> = {
   hook: "plug",
   id: "key",
   link: "arrow-right",
+  memory: "database",
   module: "symbol-class",
   node: "git-commit",
   note: "info",
@@ -26,15 +29,6 @@ const ICONS: Record<string, string | undefined> = {
 };
 
 const FINDING_ICONS: Partial<Record<Tone, string>> = { error: "error", note: "info" };
-
-const COLOURS: Record<Tone, string> = {
-  muted: "descriptionForeground",
-  note: "editorInfo.foreground",
-  warning: "list.warningForeground",
-  error: "list.errorForeground",
-};
-
-const TONE_SCHEME = "torchloupe-tone";
 
 /** How a row is drawn. Every text is a plain string, which VS Code never reads as markup. */
 export function treeItem(node: Node, expanded: boolean): vscode.TreeItem {
@@ -50,36 +44,27 @@ export function treeItem(node: Node, expanded: boolean): vscode.TreeItem {
   const fullPlace = row.source && `${row.source.file}:${row.source.line}`;
   item.tooltip = [row.label, row.detail, fullPlace].filter(Boolean).join("\n");
   item.accessibilityInformation = { label: `${row.label} ${item.description}`.trim() };
-  item.iconPath = icon(row);
+  item.resourceUri = rowUri(node);
+  item.iconPath = icon(row, item.resourceUri !== undefined);
   item.contextValue = abilities(node).join(" ");
-  if (row.tone) item.resourceUri = vscode.Uri.from({ scheme: TONE_SCHEME, path: `/${row.tone}` });
   if (row.source && !row.expandable) {
     item.command = { command: "torchloupe.goToSource", title: "Go to Source", arguments: [node] };
   }
   return item;
 }
 
-/** A file decoration is the only way to colour a tree item's label. */
-export const toneDecorations: vscode.FileDecorationProvider = {
-  provideFileDecoration: (uri) =>
-    uri.scheme === TONE_SCHEME ? { color: colour(uri.path.slice(1) as Tone) } : undefined,
-};
-
-function colour(tone: Tone): vscode.ThemeColor {
-  return new vscode.ThemeColor(COLOURS[tone]);
-}
-
-function icon({ kind, tone }: Row): vscode.ThemeIcon | undefined {
+function icon({ kind, tone }: Row, hasResource: boolean): vscode.ThemeIcon | undefined {
   const name = (kind === "finding" && tone && FINDING_ICONS[tone]) || ICONS[kind];
   // With a resource and no icon of its own, a row would get the icon of a file.
-  if (!name) return tone ? new vscode.ThemeIcon("circle-small-filled", colour(tone)) : undefined;
-  return new vscode.ThemeIcon(name, tone ? colour(tone) : undefined);
+  if (!name && !hasResource) return undefined;
+  return new vscode.ThemeIcon(name ?? "circle-small-filled", tone ? toneColour(tone) : undefined);
 }
 
 /** The words that the menus in package.json test for. */
 function abilities(node: Node): string[] {
   return [
     ...node.row.actions,
+    `kind_${node.row.kind}`,
     node.name !== undefined && "named",
     node.pin === undefined && node.expression !== undefined && "pinnable",
     node.objectId !== undefined && "identified",

@@ -11,11 +11,22 @@ import { distilgpt2 } from "./suites/distilgpt2.mjs";
 import { findings } from "./suites/findings.mjs";
 import { firstRun } from "./suites/firstRun.mjs";
 import { lateLoading } from "./suites/lateLoading.mjs";
+import { pictures } from "./suites/pictures.mjs";
 import { remote } from "./suites/remote.mjs";
 import { workers } from "./suites/workers.mjs";
 import { findTools } from "./tools.mjs";
 
-const SUITES = { firstRun, commands, assorted, findings, remote, workers, distilgpt2, lateLoading };
+const SUITES = {
+  firstRun,
+  commands,
+  assorted,
+  findings,
+  pictures,
+  remote,
+  workers,
+  distilgpt2,
+  lateLoading,
+};
 
 const tools = findTools();
 if (tools.missing && process.env.CI === "true") throw new Error(tools.missing);

@@ -142,7 +142,9 @@ export class Editor {
 
   /** Opens a context menu by `open`, and chooses an item. */
   async choose(item, open) {
-    const entry = this.page.locator(".monaco-menu .action-item", { hasText: item });
+    const entry = this.page.locator(".monaco-menu .action-item", {
+      has: this.page.getByText(item, { exact: true }),
+    });
     await until(async () => {
       await this.page.keyboard.press("Escape");
       await open();

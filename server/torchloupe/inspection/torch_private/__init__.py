@@ -54,6 +54,10 @@ def field(tensor: torch.Tensor, name: str) -> Any:
     return getattr(TensorBase, name).__get__(tensor)
 
 
+def is_uninitialized(tensor: torch.Tensor) -> bool:
+    return issubclass(type(tensor), vars(torch.nn.parameter)["UninitializedTensorMixin"])
+
+
 def version(tensor: torch.Tensor) -> int | None:
     return None if TensorBase.is_inference(tensor) else int(field(tensor, "_version"))
 
@@ -103,6 +107,20 @@ def data_pointer(tensor: torch.Tensor) -> int | None:
         return None if need("_is_cow_tensor")(tensor) else int(TensorBase.data_ptr(tensor)) or None
     except RuntimeError:
         return None
+
+
+def storage_facts(storage: Any) -> tuple[int, str, bool]:
+    """A storage's bytes, its device, and whether it can be resized. A typed one's methods warn."""
+    plain = instance_dict(storage).get("_untyped_storage", storage)
+    base = need("StorageBase")
+    return base.nbytes(plain), str(base.device.__get__(plain)), base.resizable(plain)
+
+
+def has_exact_float32_dot() -> bool:
+    """`set_float32_matmul_precision` lets the CPU compute it in a narrower type."""
+    if has("_get_fp32_precision_getter"):
+        return _C._get_fp32_precision_getter("mkldnn", "matmul") in ("none", "ieee")
+    return torch.get_float32_matmul_precision() == "highest"
 
 
 def implementation_address(tensor: torch.Tensor) -> int:
@@ -214,7 +232,10 @@ LEAF_SEQUENCE = 2**64 - 1
 
 
 def is_node(value: object) -> bool:
-    cls = type(value)
+    return is_node_class(type(value))
+
+
+def is_node_class(cls: type) -> bool:
     return (
         issubclass(cls, _C._FunctionBase)
         or (type(cls) is type and getattr(_C._functions, cls.__name__, None) is cls)
@@ -298,6 +319,10 @@ graph_task_id: Callable[[], int] = _C._current_graph_task_id
 tracing_state: Callable[[], object] = _C._get_tracing_state
 functorch_level: Callable[[], int | None] = _C._functorch.maybe_current_level
 without_torch_function: Callable[[], Any] = _C.DisableTorchFunction
+
+
+def has_cuda_context(device: int) -> bool:
+    return bool(need("_cuda_hasPrimaryContext")(device))
 
 
 def running_node() -> Any:

@@ -42,18 +42,19 @@ def pop() -> None:
 class Schema(NamedTuple):
     name: str
     written: tuple[tuple[int, str], ...]  # The position and name of each argument it writes to.
-    returns_view: bool
+    computes: bool  # Not a view, and not a collective, whose result may be yet to arrive.
 
 
 def schema_of(operator: Any) -> Schema:
     schema = getattr(operator, "_schema", None)
     if schema is None:  # A higher-order operator.
-        return Schema(str(operator.__name__), (), returns_view=False)
+        return Schema(str(operator.__name__), (), computes=True)
     written = [
         (at, argument.name)
         for at, argument in enumerate(schema.arguments)
         if argument.alias_info is not None and argument.alias_info.is_write
     ]
     aliases = [each.alias_info for each in schema.returns if each.alias_info is not None]
-    returns_view = any(not alias.is_write for alias in aliases)
-    return Schema(schema.name.rpartition("::")[2], tuple(written), returns_view)
+    view = any(not alias.is_write for alias in aliases) or _C.Tag.inplace_view in operator.tags
+    namespace, _, name = schema.name.rpartition("::")
+    return Schema(name, tuple(written), computes=not view and "c10d" not in namespace)

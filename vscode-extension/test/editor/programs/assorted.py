@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 MARKUP = "$(bug) [run](command:workbench.action.quit) <b>bold</b> **x**"
+x = torch.zeros(9)
 
 
 def count(limit):
@@ -25,9 +26,10 @@ def main():
     x = torch.ones(2, 3)
     x = x.reshape(6)
     broken = torch.tensor([1.0, float("nan")])
+    limit = 3
     address = id(broken)
     print("😀😀😀", größe[1])
-    count(3)  # stop
+    count(limit)  # stop
     while not Path(__file__).with_name("go").exists():
         time.sleep(0.05)
     print(len(many), len(odd), x, address)

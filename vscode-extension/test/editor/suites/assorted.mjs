@@ -8,6 +8,8 @@ const FILE = "assorted.py";
 
 export function assorted(editor) {
   const { panel, page } = editor;
+  const variable = (name) =>
+    page.locator(".debug-variables .name", { hasText: new RegExp(`^${name}\\b`) });
 
   before(async () => {
     await editor.debug(FILE);
@@ -63,8 +65,7 @@ export function assorted(editor) {
   });
 
   test("Resolve id on a variable, and its hover", async () => {
-    const name = page.locator(".debug-variables .name", { hasText: /^address\b/ });
-    await editor.choose("Resolve id", () => name.click({ button: "right" }));
+    await editor.choose("Resolve id", () => variable("address").click({ button: "right" }));
     await panel.takeAnswer(/broken/);
     await editor.hover(FILE, "addr‸ess = ", /broken/);
   });
@@ -73,6 +74,48 @@ export function assorted(editor) {
     await editor.evaluate("x.resize_(4)");
     await panel.shows(/^ +x +f32\[4\]/m);
     await editor.sourceShows(/x +f32\[4\]/);
+  });
+
+  test("the panel reloads after a variable is set", async () => {
+    await editor.command("torchloupe.pin", "limit");
+    await panel.shows(/^Pinned\n +limit +3/m);
+    await editor.choose("Set Value", () => variable("limit").click({ button: "right" }));
+    await page.locator(".debug-variables input").fill("4");
+    await page.keyboard.press("Enter");
+    await panel.shows(/^Pinned\n +limit +4/m);
+    await panel.choose("Unpin Expression", "Pinned", "limit");
+  });
+
+  test("after a broken frame the editor connects again", async () => {
+    const connections = () => editor.log().match(/Connected to/g).length;
+    const before = connections();
+    await editor.evaluate("__import__('garble').garble()");
+    await until(() => assert.ok(connections() > before));
+    await editor.command("torchloupe.showHooks", "layer");
+    await panel.takeAnswer(/No hooks/);
+  });
+
+  test("Variables shows a tensor shape first, unless that is turned off", async (t) => {
+    const line = page.locator(".debug-variables .expression", { hasText: /^broken/ });
+    await until(async () => assert.match(await line.innerText(), /f32\[2\].*NaN/));
+    t.after(() => editor.set("torchloupe.safeVariables", undefined));
+    await editor.set("torchloupe.safeVariables", false);
+    await until(async () => {
+      await editor.evaluate("None");
+      assert.match(await line.innerText(), /tensor\(\[ ?1\., +nan\]\)/);
+    });
+  });
+
+  test("a global that a local hides is not taken for the local", async () => {
+    const scope = (name) => page.locator(".debug-variables .scope", { hasText: name });
+    await scope("Locals").click();
+    await scope("Globals").click();
+    await page.locator(".debug-variables .monaco-list").press("End");
+    await editor.choose("Show Lineage", () => variable("x").click({ button: "right" }));
+    await editor.notified(/A local hides the global x/);
+    await page.locator(".debug-variables .monaco-list").press("Home");
+    await scope("Globals").click();
+    await scope("Locals").click();
   });
 
   test("the language server comes back after it is killed", async () => {

@@ -1,0 +1,315 @@
+"""The evidence of one stop that several rules draw on, each piece gathered once."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import wording
+from ..inspection import modules, optimizers, saved, tensors, torch_private
+from ..inspection.finite import Scanner
+from ..inspection.graph import MAX_NODES, Graph, Vertex, graph_carrier
+from ..inspection.objects import class_attribute, is_a
+from ..inspection.reading import Unreadable, checkpoint
+from ..inspection.snapshot import Snapshot
+from ..inspection.sources import Source, is_machinery
+from ..inspection.statements import Body
+from ..recording.history import History, source_of
+from ..recording.record import RECORD, Backward, Call, Op
+from . import plans
+from .frames import Frame, Function
+
+MAX_LISTED = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """Where an op ran."""
+
+    text: str  # `relu in model.act`
+    module: nn.Module | None
+    source: Source | None
+
+    @property
+    def culprits(self) -> list[Any]:
+        return [] if self.module is None else [self.module]
+
+
+class Inquiry:
+    def __init__(self, snapshot: Snapshot, history: History) -> None:
+        self.snapshot, self.history, self.names = snapshot, history, snapshot.names
+        self.scanner = Scanner(snapshot.thread)
+        self.lacks_ops = history.level != "ops"
+        self.gaps: dict[str, None] = {}  # What could not be checked, and why.
+        self._bodies: dict[CodeType, Body] = {}
+        self._under: dict[Vertex, set[Vertex]] = {}
+        self._saved: dict[Vertex, list[saved.Saved]] = {}
+
+    # Names
+
+    def name(self, value: object) -> str:
+        if is_a(value, torch.Tensor) and self.names.best(value) is None:
+            return f"an unnamed {self.signature(value)}"
+        return value if isinstance(value, str) else self.names.short(value)
+
+    def listed(self, values: Iterable[object]) -> str:
+        return wording.listed(map(self.name, values), MAX_LISTED)
+
+    def signature(self, tensor: torch.Tensor) -> str:
+        info = tensors.describe(tensor)
+        return wording.signature(info.dtype, info.shape)
+
+    # Code
+
+    def body(self, code: CodeType) -> Body:
+        if code not in self._bodies:
+            checkpoint()
+            self._bodies[code] = Body(code)
+        return self._bodies[code]
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        """Of the stopped thread, innermost first, without torch's own."""
+        return [
+            Frame(self.body(f.f_code), f.f_code, s.visible, self.snapshot.walker, f.f_lasti, s.source)
+            for s in self.snapshot.stack
+            if not is_machinery((f := s.frame).f_code.co_filename)
+        ]
+
+    def function(self, code: CodeType, owner: object = None) -> Function:
+        """Its frame if it is running; else with `self` and its globals, if it is the owner's."""
+        for frame in self.frames:
+            if frame.code is code and (owner is None or frame.variables.get("self") is owner):
+                return frame
+        method = class_attribute(type(owner), code.co_name)
+        known = {**method.__globals__, "self": owner} if type(method) is FunctionType else {}
+        return Function(self.body(code), code, known, self.snapshot.walker)
+
+    def forward_of(self, module: object) -> Function | None:
+        """Unless it is torch's own."""
+        method = class_attribute(type(module), "forward")
+        while type(method) is FunctionType and "__wrapped__" in vars(method):
+            method = vars(method)["__wrapped__"]
+        if type(method) is not FunctionType or is_machinery(method.__code__.co_filename):
+            return None
+        return self.function(method.__code__, module)
+
+    @cached_property
+    def raised(self) -> BaseException | None:
+        """The exception that the debugger has stopped on."""
+        for scope in self.snapshot.stack:
+            variables = scope.frame.f_locals
+            plain = type(variables) is dict or type(variables).__name__ == "FrameLocalsProxy"
+            held = variables.get("__exception__") if plain else None
+            if type(held) is tuple and len(held) == 3 and is_a(held[1], BaseException):
+                return held[1]
+        return None
+
+    @cached_property
+    def error_texts(self) -> list[str]:
+        """Of the errors that are raised, being handled or held, and of text in variables."""
+        held = [self.raised, sys._current_exceptions().get(self.snapshot.thread.ident)]
+        held.append(vars(sys).get("last_value"))
+        held += [value for frame in self.frames for value in frame.variables.values()]
+        texts = []
+        for value in held:
+            if type(value) is tuple and len(value) == 3:  # As `sys.exc_info()` gives it.
+                value = value[1]
+            parts = vars(BaseException)["args"].__get__(value) if is_a(value, RuntimeError) else ()
+            texts += [part[:100_000] for part in (value, *parts) if type(part) is str]
+        return list(dict.fromkeys(texts))
+
+    @cached_property
+    def due_backwards(self) -> list[plans.DueBackward]:
+        return [] if self.raised is not None else list(plans.due_backwards(self.frames))
+
+    @cached_property
+    def due_steps(self) -> list[plans.DueStep]:
+        return [] if self.raised is not None else list(plans.due_steps(self.frames))
+
+    # Models and optimizers
+
+    @cached_property
+    def modules(self) -> list[nn.Module]:
+        """But for those that are still being built."""
+        building = [f.variables.get("self") for f in self.frames if f.code.co_name == "__init__"]
+        return [m for m in self.snapshot.modules if all(m is not each for each in building)]
+
+    @cached_property
+    def parameters(self) -> dict[int, torch.Tensor]:
+        return {id(p.value): p.value for m in self.snapshot.modules for p in modules.parameters(m)}
+
+    def owner(self, value: object) -> nn.Module | None:
+        found = self.names.owner(value)
+        return found[0] if found else None
+
+    def lineage(self, value: object) -> list[nn.Module]:
+        """The modules that hold it, from its owner outwards."""
+        chains = (index.ancestry(value) for index in (self.names.near, self.names.far))
+        return [edge.owner for edge in max(chains, key=len)]
+
+    def model_of(self, value: Any) -> Any:
+        return [value, *self.lineage(value)][-1]
+
+    @cached_property
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        logged = [log.owner() for log in list(RECORD.logs.values()) if log.born is not None]
+        found = self.snapshot.optimizers + [each for each in logged if each is not None]
+        return list({id(o): o for o in map(optimizers.innermost, found)}.values())
+
+    @cached_property
+    def holders(self) -> dict[int, list[torch.optim.Optimizer]]:
+        """By a tensor's id, the optimizers that train it."""
+        found: dict[int, list[torch.optim.Optimizer]] = {}
+        for optimizer in self.optimizers:
+            for slot in optimizers.slots(optimizer):
+                found.setdefault(id(slot.parameter), []).append(optimizer)
+        return found
+
+    @cached_property
+    def with_gradient(self) -> set[int]:
+        """The ids of the parameters that have a gradient, or will from the next backward."""
+        found = {key for key, p in self.parameters.items() if tensors.gradient(p) is not None}
+        for due in self.due_backwards:
+            if due.targets is None:
+                found.update(id(leaf.variable) for leaf in self.leaves(due.root))
+        return found
+
+    @cached_property
+    def backwards(self) -> list[Backward]:
+        return list(RECORD.backwards)
+
+    # The graph
+
+    @cached_property
+    def _roots(self) -> list[torch.Tensor]:
+        due = [d.root for d in self.due_backwards if graph_carrier(d.root) is not None]
+        return list({id(t): t for t in due + self.snapshot.graph_tensors}.values())
+
+    @cached_property
+    def graph(self) -> Graph:
+        """Under every tensor that the stack reaches."""
+        found = self.snapshot.walker.walk(self._roots, glance=MAX_NODES)
+        if found.cut:
+            self.gaps[f"Not all of the autograd graph was checked: {found.cut}"] = None
+        return found
+
+    @cached_property
+    def tops(self) -> list[tuple[torch.Tensor, Vertex]]:
+        """The tensors that have a history, each with its node."""
+        return list(zip(self._roots, self.graph.roots, strict=False))
+
+    @cached_property
+    def _top_by_id(self) -> dict[int, Vertex]:
+        return {id(tensor): vertex for tensor, vertex in self.tops}
+
+    def top(self, tensor: object) -> Vertex | None:
+        return self._top_by_id.get(id(tensor))
+
+    def tensor_from(self, vertex: Vertex) -> torch.Tensor | None:
+        """The named result of a node that has only one."""
+        found = self._tensor_by_vertex.get(vertex)
+        return found if found is not None and len(vertex.outputs) == 1 else None
+
+    @cached_property
+    def _tensor_by_vertex(self) -> dict[Vertex, torch.Tensor]:
+        named = [(v, t) for t, v in self.tops if graph_carrier(t) is t and self.names.best(t)]
+        return dict(reversed(named))
+
+    @cached_property
+    def ends(self) -> list[tuple[torch.Tensor, Vertex]]:
+        """The tops that no other node reads, the latest first."""
+        found = {v: t for t, v in reversed(self.tops) if v not in self.graph.consumers}
+        return sorted(((t, v) for v, t in found.items()), key=lambda pair: -pair[1].sequence)
+
+    def under(self, top: Vertex | None) -> set[Vertex]:
+        """The node and all that it was computed from, leaves included."""
+        if top is None:
+            return set()
+        if top not in self._under:
+            checkpoint()
+            seen, pending = {top}, [top]
+            while pending:
+                fresh = [vertex for vertex in pending.pop().inputs if vertex not in seen]
+                seen.update(fresh)
+                pending += fresh
+            self._under[top] = seen
+        return self._under[top]
+
+    def leaves(self, tensor: torch.Tensor) -> list[Vertex]:
+        below = self.under(self.top(tensor))
+        return [leaf for leaf in self.graph.leaves if leaf in below]
+
+    def is_whole(self, tensor: torch.Tensor) -> bool:
+        """Whether its leaves are all known: the walk ended, and no node hides a graph of its own."""
+        top = self.top(tensor)
+        return top is not None and not any(
+            vertex in self.graph.frontier or "Checkpoint" in vertex.name
+            for vertex in self.under(top)
+        )
+
+    def is_fresh(self, vertex: Vertex) -> bool:
+        """Whether no backward has begun since the node was made."""
+        recorded = self.history.level != "off" and not self.history.late
+        return recorded and all(each.sequence <= vertex.sequence for each in self.backwards[-1:])
+
+    def saved(self, vertex: Vertex) -> list[saved.Saved]:
+        if vertex not in self._saved:
+            checkpoint()
+            try:
+                self._saved[vertex] = saved.saved_tensors(vertex)
+            except Unreadable as reason:
+                self._saved[vertex] = []
+                self.gaps[f"Saved tensors were not checked: {reason}"] = None
+        return self._saved[vertex]
+
+    def call_of(self, vertex: Vertex) -> Call | None:
+        return self.history.attribution(self.graph).calls.get(vertex)
+
+    def place(self, vertex: Vertex) -> Place:
+        call = self.call_of(vertex)
+        source = self.history.line_of(vertex) or self._line_by_name(vertex, call)
+        return self._place(vertex.operation, call, source)
+
+    def place_of_op(self, op: Op) -> Place:
+        return self._place(op.name.lstrip("_"), op.call, source_of(op.site))
+
+    def _place(self, operation: str, call: Call | None, source: Source | None) -> Place:
+        module = call.log.owner() if call else None
+        if call is None or module is None:
+            return Place(operation, None, source)
+        text = f"{operation} in {self.name(module)}"
+        return Place(text, module, source or self.history.call_site(call))
+
+    def _line_by_name(self, vertex: Vertex, call: Call | None) -> Source | None:
+        """If the code that ran the op spells it once, and it ran just once."""
+        alike = [v for v in self.graph.vertices if v.name == vertex.name and self.call_of(v) is call]
+        if call is None:
+            statements = [statement for frame in self.frames for statement in frame.past]
+        else:
+            forward = self.forward_of(call.log.owner())
+            statements = forward.body.statements if forward else []
+        spelling = [
+            statement.source
+            for statement in statements
+            for chain in statement.calls(vertex.operation)
+            if chain.parts[0] not in ("math", "np", "numpy") and len(chain.parts) > 1
+        ]
+        return spelling[0] if len(alike) == len(spelling) == 1 else None
+
+
+def is_scalar(tensor: torch.Tensor) -> bool:
+    return tensors.element_count(tensors.shape(tensor)) == 1
+
+
+def storage_of(tensor: torch.Tensor) -> int | None:
+    return torch_private.storage_address(tensor) if tensors.is_dense(tensor) else None
+
+
+def at(source: Source | None) -> str:
+    return "" if source is None else f" at {source}"

@@ -1,0 +1,55 @@
+/** The commands that stop the program at a place in the model. */
+
+import * as vscode from "vscode";
+import { Node } from "../panel/node";
+import type { Moment } from "../protocol";
+import { stopOf } from "./parts";
+import type { Parts } from "./parts";
+import { promptModule, promptOneOf } from "./prompts";
+import { subjectOf } from "./subjects";
+
+const MOMENTS: (vscode.QuickPickItem & { when: Moment })[] = [
+  { when: "before", label: "Before its forward" },
+  { when: "after", label: "After its forward" },
+  { when: "backward", label: "In its backward" },
+];
+
+export async function breakOnModule(parts: Parts, argument: unknown): Promise<void> {
+  const module = await moduleOf(parts, argument);
+  if (!module) return;
+  const moment = await vscode.window.showQuickPick(MOMENTS, { title: "When to Break" });
+  if (moment) await parts.breakpoints.add({ on: "module", when: moment.when, ...module });
+}
+
+export async function removeBreakpoint({ breakpoints }: Parts, argument: unknown): Promise<void> {
+  const titles = breakpoints.getChildren();
+  if (titles.length === 0) throw new Error("There is no model breakpoint.");
+  const title =
+    typeof argument === "string" ? argument : await promptOneOf("Remove Model Breakpoint", titles);
+  if (title !== undefined) await breakpoints.remove(title);
+}
+
+export async function stepToNextModule({ focus }: Parts): Promise<void> {
+  const stop = stopOf(focus);
+  await stop.request("stepModule", { frame: stop.frame });
+  await vscode.commands.executeCommand("workbench.action.debug.continue");
+}
+
+/** A row, a variable or a name in the source stands for one object; typed text is a pattern. */
+async function moduleOf(
+  { focus, server }: Parts,
+  argument: unknown,
+): Promise<{ pattern: string; instance?: string } | undefined> {
+  if (typeof argument === "string") return { pattern: argument };
+  const subject = argument && (await subjectOf(argument, stopOf(focus), server));
+  if (!subject) {
+    const pattern = await promptModule(focus.stop);
+    return pattern === undefined ? undefined : { pattern };
+  }
+  const stop = stopOf(focus);
+  if (argument instanceof Node) return stop.request("identify", { handle: argument.row.handle });
+  const [row] = (await stop.request("query", { frame: stop.frame, query: "show", ...subject }))
+    .rows;
+  if (row?.kind === "module") return stop.request("identify", { handle: row.handle });
+  throw new Error(`${row?.label} is no module: ${row?.detail}`);
+}

@@ -1,0 +1,22 @@
+import * as vscode from "vscode";
+import type { Source } from "../protocol";
+import type { Debuggee } from "./debuggee";
+
+/** Shows a line of the program's machine in the editor. */
+export async function openSource(
+  debuggee: Debuggee,
+  source: Source,
+  viewColumn?: vscode.ViewColumn,
+): Promise<void> {
+  const uri = await debuggee.locate(source.file);
+  const document = await vscode.workspace.openTextDocument(uri).then(undefined, () => {
+    throw new Error(
+      `${source.file} cannot be opened here. ` +
+        'If the program runs on another machine, add "pathMappings" to its debug configuration.',
+    );
+  });
+  const line = document.lineAt(Math.min(Math.max(source.line, 1), document.lineCount) - 1);
+  const start = new vscode.Position(line.lineNumber, line.firstNonWhitespaceCharacterIndex);
+  const selection = new vscode.Range(start, start);
+  await vscode.window.showTextDocument(document, { selection, viewColumn });
+}

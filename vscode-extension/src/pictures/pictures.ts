@@ -1,0 +1,30 @@
+import * as vscode from "vscode";
+import type { Focus } from "../debug/focus";
+import type { LastingSubject } from "../debug/lastingSubject";
+import { Picture } from "./picture";
+import type { PictureKind } from "./picture";
+
+/** The open tensor viewers and lineage graphs: one of each for a subject. */
+export class Pictures implements vscode.Disposable {
+  private readonly open = new Set<Picture>();
+
+  constructor(
+    private readonly focus: Focus,
+    private readonly pages: vscode.Uri,
+  ) {}
+
+  show(kind: PictureKind, name: string, subject: LastingSubject): void {
+    const all = [...this.open];
+    const same = all.find((each) => each.kind === kind && each.subject.repeats(subject));
+    if (same) return same.reveal(subject);
+    // Pictures share one editor group, so that each new one does not halve the window again.
+    const column = all.at(-1)?.column ?? vscode.ViewColumn.Beside;
+    const picture = new Picture(kind, name, subject, this.focus, this.pages, column);
+    this.open.add(picture);
+    picture.onDidDispose(() => this.open.delete(picture));
+  }
+
+  dispose(): void {
+    for (const picture of this.open) picture.dispose();
+  }
+}

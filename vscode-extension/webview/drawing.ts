@@ -1,0 +1,121 @@
+/** Lays a diagram out with dagre, and draws it as SVG. */
+
+import dagre from "@dagrejs/dagre";
+import { baseName } from "../src/debug/pathMappings";
+import type { Box, Diagram } from "../src/protocol";
+import { svg } from "./dom";
+
+/** The width of a character in style.css's monospace fonts, by which boxes are sized. */
+const LETTER = 7.25;
+const SMALL_LETTER = 6.1;
+const LONGEST = 48;
+const HEIGHT = 24;
+
+interface Point {
+  x: number;
+  y: number;
+}
+type Rectangle = Point & { width: number; height: number };
+
+export function drawing({ boxes, arrows }: Diagram): SVGSVGElement {
+  const graph = new dagre.graphlib.Graph({ compound: true });
+  graph.setGraph({ nodesep: 24, edgesep: 16, ranksep: 16, marginx: 8, marginy: 8 });
+  // dagre keeps nodes in plain objects, so the program's names must not become its keys.
+  const keys = new Map(boxes.map(({ id }, at) => [id, `box${at}`]));
+  const key = (id: string) => keys.get(id)!;
+  for (const box of boxes) {
+    graph.setNode(key(box.id), box.open ? {} : { width: widthOf(box), height: HEIGHT });
+    if (box.parent !== null) graph.setParent(key(box.id), key(box.parent));
+  }
+  for (const { from, to, label } of arrows) {
+    const room = { width: label.length * SMALL_LETTER, height: 8, labelpos: "r", labeloffset: 6 };
+    graph.setEdge(key(from), key(to), room);
+  }
+  dagre.layout(graph);
+
+  const place = (box: Box) => graph.node(key(box.id)) as Rectangle;
+  const lines = arrows.map(({ from, to, label }) => {
+    const edge = graph.edge(key(from), key(to)) as Partial<Point> & { points: Point[] };
+    const path = svg("path", { d: curve(edge.points), "marker-end": "url(#tip)" });
+    const text = svg("text", { x: edge.x ?? 0, y: (edge.y ?? 0) + 3 }, label);
+    return svg("g", { class: "arrow" }, path, text);
+  });
+  const frames = boxes.filter((box) => box.open);
+  const right = frames.map((box) => place(box).x - place(box).width / 2 + widthOf(box));
+  const { width = 0, height = 0 } = graph.graph() as Partial<Rectangle>;
+  const tip = svg(
+    "marker",
+    { id: "tip", markerWidth: 6, markerHeight: 6, refX: 6, refY: 3, orient: "auto" },
+    svg("path", { d: "M0 0L6 3L0 6z", class: "tip" }),
+  );
+  return svg(
+    "svg",
+    { viewBox: `0 0 ${Math.max(width, ...right)} ${height}`, role: "group" },
+    svg("defs", {}, tip),
+    ...frames.map((box) => svg("rect", { class: "frame", rx: 6, ...corners(place(box)) })),
+    ...lines,
+    ...boxes.map((box) => boxElement(box, place(box))),
+  );
+}
+
+function texts({ label, detail, open, findings }: Box): [string, string] {
+  const sign = open === null ? "" : open ? "▾ " : "▸ ";
+  return [`${sign}${shortened(label)}${findings.length > 0 ? " ⚠" : ""}`, shortened(detail)];
+}
+
+function widthOf(box: Box): number {
+  const [label, detail] = texts(box);
+  return 16 + label.length * LETTER + (detail ? 8 + detail.length * SMALL_LETTER : 0);
+}
+
+/** An open box is its title alone, in the corner of the frame around its contents. */
+function boxElement(box: Box, place: Rectangle): SVGGElement {
+  const [label, detail] = texts(box);
+  const whole = corners(place);
+  const outline = box.open ? { ...whole, width: widthOf(box), height: 16 } : whole;
+  const baseline = outline.y + outline.height / 2 + 4;
+  const source = box.source && `${baseName(box.source.file)}:${box.source.line}`;
+  const told = [box.label, box.detail, source, ...box.findings.map(({ message }) => message)];
+  const worst = ["error", "warning", "note"].find((severity) =>
+    box.findings.some((finding) => finding.severity === severity),
+  );
+  return svg(
+    "g",
+    {
+      class: ["box", box.kind, box.open && "open", worst].filter(Boolean).join(" "),
+      "data-id": box.id,
+      tabindex: 0,
+      role: "button",
+      "aria-label": told.filter(Boolean).join(", "),
+      ...(box.open === null ? {} : { "aria-expanded": String(box.open) }),
+    },
+    svg("title", {}, told.filter(Boolean).join("\n")),
+    svg("rect", { rx: box.kind === "tensor" ? 12 : 4, ...outline }),
+    svg("text", { x: outline.x + 8, y: baseline }, label),
+    svg(
+      "text",
+      { class: "detail", x: outline.x + 16 + label.length * LETTER, y: baseline },
+      detail,
+    ),
+  );
+}
+
+function corners({ x, y, width, height }: Rectangle) {
+  return { x: x - width / 2, y: y - height / 2, width, height };
+}
+
+/** Rounds each bend off between the middles of its two sides. */
+function curve(points: Point[]): string {
+  const bends = points.slice(1, -1).map(({ x, y }, at) => {
+    const next = points[at + 2]!;
+    return `Q${x} ${y} ${(x + next.x) / 2} ${(y + next.y) / 2}`;
+  });
+  const [first, last] = [points[0]!, points.at(-1)!];
+  return `M${first.x} ${first.y}${bends.join("")}L${last.x} ${last.y}`;
+}
+
+/** The end of a qualified name says the most. */
+function shortened(text: string): string {
+  const letters = [...text];
+  return letters.length > LONGEST ? `…${letters.slice(1 - LONGEST).join("")}` : text;
+}
