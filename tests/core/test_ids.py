@@ -10,7 +10,7 @@ from torch import nn
 from harness.rows import ask, of_kind, text, with_scene
 from torchloupe.inspection import ids
 
-ADDRESS = 0x7F3A_1C2B_4D50
+ADDRESS = 0x6A3A_1C2B_4D50  # Far from where any system puts the heap.
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_key_that_torchloupe_also_holds_is_still_the_programs(kind):
 
 def test_torchloupes_own_objects_never_match():
     def work(scene):
-        own = [scene, scene.names.near.objects, ids._ID.pattern, ids.Mention, ids.resolve]
+        own = [scene, scene.names.near.objects, ids._ID.pattern, ids.heap.Scan, ids.heap.scan]
         found = ids.resolve([ids.Mention(id(each)) for each in own], scene.snapshot)
         return [each.alive for each in found]
 

@@ -5,6 +5,7 @@ addresses. An id that leads to one of them is the id of something dead.
 """
 
 import gc
+import re
 import sys
 from collections.abc import Callable, Iterable
 from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
@@ -25,7 +26,9 @@ _FOLLOWED += ("_thread", "threading", "contextlib", "enum", "re", "_abc", "queue
 def reached_from(roots: Iterable[Any], is_programs: Callable[[int], bool]) -> set[int]:
     """The ids of what Torchloupe's code and `roots` hold, short of the program's own objects."""
     modules = [module for name, module in list(sys.modules.items()) if is_ours(name)]
-    pending: list[Any] = [*roots, *modules, *map(vars, modules)]
+    # The cache of compiled patterns holds the text of ours.
+    patterns = [vars(re).get(name) for name in ("_cache", "_cache2")]
+    pending: list[Any] = [*roots, *modules, *map(vars, modules), *patterns]
     owned: set[int] = set()
     while pending:
         value = pending.pop()
