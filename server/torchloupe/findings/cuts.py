@@ -1,7 +1,7 @@
 """Where a graph is cut: the ops and the spellings that end a tensor's history."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -59,7 +59,9 @@ class Cutter:
     of: str | None  # The expression that it is applied to, if that is a plain one.
 
 
-def cutters(statement: Statement, carrying: Collection[str] | None, after: int = -1) -> list[Cutter]:
+def cutters(
+    statement: Statement, carrying: Collection[str] | None, after: int = -1
+) -> list[Cutter]:
     """Those applied to the carrying expressions, or to the result of the call at `after`.
 
     With None, those applied to anything.
@@ -111,7 +113,9 @@ def of_statement(function: Function, statement: Statement, cutter: Cutter) -> Ca
         statement.source,
         held,
         [Evidence("cut by", cutter.spelling, statement.source)]
-        + [Evidence(n, subject=v) for n, v in zip(ends, live, strict=True) if is_a(v, torch.Tensor)],
+        + [
+            Evidence(n, subject=v) for n, v in zip(ends, live, strict=True) if is_a(v, torch.Tensor)
+        ],
     )
 
 
@@ -146,7 +150,9 @@ def _recorded_after(inquiry: Inquiry, own: list[Op]) -> Cause | None:
     found.sort(key=lambda pair: pair[0].time)
     for op, kind in found:
         # Autograd itself detaches the outputs that it saves, and nothing reads those.
-        if kind != NUMBER and any(each.reads_graph for each in ops.reach(ops.readers(op), ops.readers)):
+        if kind != NUMBER and any(
+            each.reads_graph for each in ops.reach(ops.readers(op), ops.readers)
+        ):
             return of_op(inquiry, op, kind)
     return _spelled_after(inquiry, own[-1].call) if own[-1].call else None
 
@@ -186,7 +192,7 @@ def _spelled_after(inquiry: Inquiry, call: Call) -> Cause | None:
             else:
                 whole.update(statement.stores)
         else:
-            return cause and Cause(**{**vars(cause), "feeds_on": escapes})
+            return cause and replace(cause, feeds_on=escapes)
     return None
 
 
@@ -196,7 +202,9 @@ def _live_cutter(function: Function, statement: Statement, uses: list[Chain]) ->
         return []
     last = [name for name in statement.stores if function.assignment(name) is statement]
     values = [function.value_of(name) for name in last if name != "_"]
-    if not values or not all(is_a(v, torch.Tensor) and not tensors.requires_grad(v) for v in values):
+    if not values or not all(
+        is_a(v, torch.Tensor) and not tensors.requires_grad(v) for v in values
+    ):
         return []
     given = function.resolve(uses[0])
     if not (is_a(given.value, torch.Tensor) and tensors.requires_grad(given.value)):
@@ -209,7 +217,9 @@ def _cutting_layer(inquiry: Inquiry, call: Call) -> Cause | None:
     if call.site[0] is not torch.nn.Sequential.forward.__code__:
         return None
     siblings = inquiry.history.siblings(call)
-    return next(filter(None, (inside_call(inquiry, c) for c in siblings if c.time > call.time)), None)
+    return next(
+        filter(None, (inside_call(inquiry, c) for c in siblings if c.time > call.time)), None
+    )
 
 
 def inside_call(inquiry: Inquiry, call: Call) -> Cause | None:
@@ -223,7 +233,7 @@ def inside_call(inquiry: Inquiry, call: Call) -> Cause | None:
     spelled = [(s, c) for s in forward.body.statements for c in cutters(s, None)] if forward else []
     if forward is not None and len(spelled) == 1:
         cause = of_statement(forward, *spelled[0])
-        return Cause(**{**vars(cause), "culprits": [module, *cause.culprits]})
+        return replace(cause, culprits=[module, *cause.culprits])
     return Cause(
         "graph-cut",
         f"{inquiry.name(module)} took a tensor with a graph and returned one without",

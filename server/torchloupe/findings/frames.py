@@ -72,6 +72,11 @@ class Frame(Function):
         """Those above the current one in the text."""
         return self.body.between(0, self.offset)[:-1]
 
+    @property
+    def ahead(self) -> set[Statement]:
+        """The current one, and all that may run after it."""
+        return {self.current} | self.body.reachable(self.current)
+
     def assignment(self, expression: str, before: Statement | None = None) -> Statement | None:
         """The nearest statement above that assigns to it."""
         earlier = [s for s in self.past if before is None or s.start < before.start]

@@ -17,7 +17,6 @@ from .finding import Evidence, Finding, Severity
 from .inquiry import Inquiry, at, is_scalar
 
 CODE = "modified-in-place"
-MAX_FINDINGS = 5
 
 _ERROR = re.compile(
     r"modified by an inplace operation: \[\S+ \[([\d, ]*)\]\](?:, which is output \d+ of (\S+),)?"
@@ -57,15 +56,15 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
     ]
     groups: dict[tuple[Severity, str], list[tuple[_Changed, str, writers.Writer]]] = {}
     for vertex in inquiry.graph.vertices:
-        if len(groups) >= MAX_FINDINGS:
-            break
         for changed in _changed(inquiry, vertex):
             fitting = [error for error in errors if error.fits(changed)]
             errors = [error for error in errors if error not in fitting]
             verdict = ("error", "Backward failed") if fitting else _outlook(inquiry, vertex)
             if verdict is not None:
                 writer = writers.of_saved(inquiry, vertex, changed.saved, changed.tensor)
-                groups.setdefault((verdict[0], writer.text), []).append((changed, verdict[1], writer))
+                groups.setdefault((verdict[0], writer.text), []).append(
+                    (changed, verdict[1], writer)
+                )
     for (severity, _), group in groups.items():
         yield _finding(inquiry, severity, group)
     for error in errors:
@@ -150,7 +149,10 @@ def _finding(
         Evidence(f"saved {first.saved.label}", subject=first.tensor),
     ]
     evidence += [
-        Evidence("also", f"{inquiry.name(name if name is not None else c.tensor)}, saved by {c.vertex.name}")
+        Evidence(
+            "also",
+            f"{inquiry.name(name if name is not None else c.tensor)}, saved by {c.vertex.name}",
+        )
         for (c, _, _), name in zip(group[1:], named[1:], strict=True)
     ]
     return Finding(

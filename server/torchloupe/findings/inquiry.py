@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 from .. import wording
-from ..inspection import modules, optimizers, saved, tensors, torch_private
+from ..inspection import members, modules, optimizers, saved, tensors, torch_private
 from ..inspection.finite import Scanner
 from ..inspection.graph import MAX_NODES, Graph, Vertex, graph_carrier
-from ..inspection.objects import class_attribute, is_a
+from ..inspection.objects import class_attribute, is_a, is_atom
 from ..inspection.reading import Unreadable, checkpoint
 from ..inspection.snapshot import Snapshot
 from ..inspection.sources import Source, is_machinery
@@ -22,6 +22,7 @@ from ..inspection.statements import Body
 from ..recording.history import History, source_of
 from ..recording.record import RECORD, Backward, Call, Op
 from . import plans
+from .finding import Evidence
 from .frames import Frame, Function
 
 MAX_LISTED = 3
@@ -60,6 +61,12 @@ class Inquiry:
     def listed(self, values: Iterable[object]) -> str:
         return wording.listed(map(self.name, values), MAX_LISTED)
 
+    def shown(self, values: Iterable[object]) -> list[Evidence]:
+        return [Evidence(self.name(value), subject=value) for value in values]
+
+    def is_variable(self, value: object) -> bool:
+        return id(value) in self.names.near.variables or id(value) in self.names.far.variables
+
     def signature(self, tensor: torch.Tensor) -> str:
         info = tensors.describe(tensor)
         return wording.signature(info.dtype, info.shape)
@@ -76,7 +83,9 @@ class Inquiry:
     def frames(self) -> list[Frame]:
         """Of the stopped thread, innermost first, without torch's own."""
         return [
-            Frame(self.body(f.f_code), f.f_code, s.visible, self.snapshot.walker, f.f_lasti, s.source)
+            Frame(
+                self.body(f.f_code), f.f_code, s.visible, self.snapshot.walker, f.f_lasti, s.source
+            )
             for s in self.snapshot.stack
             if not is_machinery((f := s.frame).f_code.co_filename)
         ]
@@ -132,6 +141,24 @@ class Inquiry:
     def due_steps(self) -> list[plans.DueStep]:
         return [] if self.raised is not None else list(plans.due_steps(self.frames))
 
+    @cached_property
+    def has_several_backwards(self) -> bool:
+        """Then what one backward leaves out, another may reach."""
+        return any(sum(map(plans.differentiates, f.body.statements)) > 1 for f in self.frames)
+
+    @cached_property
+    def is_training(self) -> bool:
+        """Whether an optimizer's step follows the latest backward, or may yet."""
+        steps = [step.time for _, step in self.history.steps[-1:]]
+        return any(s.calls("step") for frame in self.frames for s in frame.ahead) or any(
+            time > each.time for time in steps for each in self.backwards[-1:]
+        )
+
+    def step_source(self, optimizer: torch.optim.Optimizer) -> Source | None:
+        due = [s.source for s in self.due_steps if optimizers.innermost(s.optimizer) is optimizer]
+        past = [source_of(step.site) for each, step in self.history.steps if each is optimizer]
+        return next(iter(due or past[-1:]), None)
+
     # Models and optimizers
 
     @cached_property
@@ -143,6 +170,16 @@ class Inquiry:
     @cached_property
     def parameters(self) -> dict[int, torch.Tensor]:
         return {id(p.value): p.value for m in self.snapshot.modules for p in modules.parameters(m)}
+
+    @cached_property
+    def attributes(self) -> list[tuple[nn.Module, str, Any]]:
+        """The plain attributes of modules, but for numbers and strings."""
+        return [
+            (module, name, value)
+            for module in self.modules
+            for name, value in members.plain_attributes(module).items()
+            if not is_atom(value)
+        ]
 
     def owner(self, value: object) -> nn.Module | None:
         found = self.names.owner(value)
@@ -175,10 +212,16 @@ class Inquiry:
     def with_gradient(self) -> set[int]:
         """The ids of the parameters that have a gradient, or will from the next backward."""
         found = {key for key, p in self.parameters.items() if tensors.gradient(p) is not None}
-        for due in self.due_backwards:
-            if due.targets is None:
-                found.update(id(leaf.variable) for leaf in self.leaves(due.root))
-        return found
+        return found | self.due_leaves
+
+    @cached_property
+    def due_leaves(self) -> set[int]:
+        due = [each for each in self.due_backwards if each.targets is None]
+        return {id(leaf.variable) for each in due for leaf in self.leaves(each.root)}
+
+    @cached_property
+    def graph_leaves(self) -> set[int]:
+        return {id(leaf.variable) for leaf in self.graph.leaves}
 
     @cached_property
     def backwards(self) -> list[Backward]:
@@ -196,7 +239,7 @@ class Inquiry:
         """Under every tensor that the stack reaches."""
         found = self.snapshot.walker.walk(self._roots, glance=MAX_NODES)
         if found.cut:
-            self.gaps[f"Not all of the autograd graph was checked: {found.cut}"] = None
+            self.gaps[f"the rest of the autograd graph: {found.cut}"] = None
         return found
 
     @cached_property
@@ -265,8 +308,11 @@ class Inquiry:
                 self._saved[vertex] = saved.saved_tensors(vertex)
             except Unreadable as reason:
                 self._saved[vertex] = []
-                self.gaps[f"Saved tensors were not checked: {reason}"] = None
+                self.gaps[f"saved tensors: {reason}"] = None
         return self._saved[vertex]
+
+    def stale(self, vertex: Vertex) -> list[saved.Stale]:
+        return saved.stale_tensors(vertex, self.saved(vertex), lambda view: False)[0]
 
     def call_of(self, vertex: Vertex) -> Call | None:
         return self.history.attribution(self.graph).calls.get(vertex)
@@ -288,7 +334,9 @@ class Inquiry:
 
     def _line_by_name(self, vertex: Vertex, call: Call | None) -> Source | None:
         """If the code that ran the op spells it once, and it ran just once."""
-        alike = [v for v in self.graph.vertices if v.name == vertex.name and self.call_of(v) is call]
+        alike = [
+            v for v in self.graph.vertices if v.name == vertex.name and self.call_of(v) is call
+        ]
         if call is None:
             statements = [statement for frame in self.frames for statement in frame.past]
         else:

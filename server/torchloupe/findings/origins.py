@@ -51,7 +51,9 @@ def of_call(inquiry: Inquiry, call: Call) -> Cause | None:
         first = outermost[0]
         statement = inquiry.body(first.site[0]).at(first.site[1])
         given = [each for each in tensors_in(first.args, first.kwargs) if each.requires_grad]
-        if given or not statement.calls("checkpoint", "checkpoint_sequential", "_gradient_checkpointing_func"):
+        if given or not statement.calls(
+            "checkpoint", "checkpoint_sequential", "_gradient_checkpointing_func"
+        ):
             return None
         return Cause(
             "graph-cut",
@@ -132,7 +134,9 @@ def _opening(frame: Frame) -> Statement | None:
 def _from_ops(inquiry: Inquiry, tensor: torch.Tensor) -> Cause | None:
     ops = inquiry.history.ops
     maker = ops.maker(tensor)
-    behind = ops.reach([maker], lambda op: [] if op.reads_graph else ops.sources(op)) if maker else ()
+    behind = (
+        ops.reach([maker], lambda op: [] if op.reads_graph else ops.sources(op)) if maker else ()
+    )
     for op in sorted((op for op in behind if op.reads_graph), key=lambda op: -op.time):
         if (kind := cuts.kind_of_op(op)) is not None:
             return cuts.of_op(inquiry, op, kind)
@@ -157,7 +161,9 @@ def _from_statements(inquiry: Inquiry, tensor: torch.Tensor) -> Cause | None:
                 continue
             if (cause := _of_assignment(inquiry, frame, statement)) is not None:
                 return cause
-            for chain in cuts.carried(statement, [c.parts[0] for c in statement.chains if c.parts[0]]):
+            for chain in cuts.carried(
+                statement, [c.parts[0] for c in statement.chains if c.parts[0]]
+            ):
                 pending.append(frame.assignment(chain.parts[0], statement))
     return None
 
@@ -181,7 +187,11 @@ def _of_assignment(inquiry: Inquiry, frame: Frame, statement: Statement) -> Caus
     if spelled := cuts.cutters(statement, carrying, after):
         return cuts.of_statement(frame, statement, spelled[0])
     for opening in frame.past:
-        if opening.calls(*_SWITCHES) and frame.body.encloses(opening, statement.start) and not latest:
+        if (
+            opening.calls(*_SWITCHES)
+            and frame.body.encloses(opening, statement.start)
+            and not latest
+        ):
             switch = opening.calls(*_SWITCHES)[0].last
             text = f"{statement.stores[0]} was computed under {switch}{at(opening.source)}"
             return Cause("grad-mode-off", text, _ENABLE, opening.source) if carrying else None

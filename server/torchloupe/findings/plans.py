@@ -19,7 +19,9 @@ from .frames import Frame, Resolved
 
 BACKWARD = ("backward", "manual_backward")
 # Methods after which a tensor is no longer part of the statement's graph.
-_LEAVING = frozenset({"detach", "data", "item", "shape", "size", "grad", "device", "dtype", "numel"})
+_LEAVING = frozenset(
+    {"detach", "data", "item", "shape", "size", "grad", "device", "dtype", "numel"}
+)
 _REDUCING = frozenset({"sum", "mean", "backward"})
 _REFLAGGING = ("requires_grad_", "detach_")
 
@@ -77,13 +79,20 @@ def due_steps(frames: list[Frame]) -> Iterator[DueStep]:
                     yield DueStep(each.value, statement.source)
 
 
-def _spoils_step(frame: Frame, optimizer: str, statement: Statement) -> bool:
+def may_set_gradients(frame: Frame, statement: Statement) -> bool:
     return (
         differentiates(statement)
-        or _rebinds(statement, optimizer)
         or any(stored.endswith(".grad") for stored in statement.stores)
-        or bool(statement.calls("zero_grad", "add_param_group", "load_state_dict"))
+        or any(".grad" in chain.parts for chain in statement.chains)
         or frame.may_run_other_code(statement)
+    )
+
+
+def _spoils_step(frame: Frame, optimizer: str, statement: Statement) -> bool:
+    return (
+        may_set_gradients(frame, statement)
+        or _rebinds(statement, optimizer)
+        or bool(statement.calls("zero_grad", "add_param_group", "load_state_dict"))
     )
 
 
@@ -111,7 +120,9 @@ def _spoils(due: DueBackward, statement: Statement) -> bool:
         return frame.may_run_other_code(statement)
     called = [frame.resolve(chain).value for chain in statement.chains]
     is_global = expression not in frame.code.co_varnames
-    return is_global and any(type(f) is FunctionType and expression in f.__code__.co_names for f in called)
+    return is_global and any(
+        type(f) is FunctionType and expression in f.__code__.co_names for f in called
+    )
 
 
 def _differentiated(frame: Frame, statement: Statement) -> Iterator[DueBackward]:
@@ -138,8 +149,9 @@ def _differentiated(frame: Frame, statement: Statement) -> Iterator[DueBackward]
 
 def _adds_no_tensor(found: Resolved) -> bool:
     return type(found.value) in (int, float, bool) or (
-        bool(found.rest) and {*BACKWARD, *_REDUCING, "scale"}.issuperset(found.rest)
-    ) and not is_a(found.value, torch.Tensor)
+        (bool(found.rest) and {*BACKWARD, *_REDUCING, "scale"}.issuperset(found.rest))
+        and not is_a(found.value, torch.Tensor)
+    )
 
 
 def _passes_through_other_code(frame: Frame, statement: Statement) -> bool:

@@ -41,7 +41,9 @@ def of_saved(inquiry: Inquiry, vertex: Vertex, slot: Saved, tensor: torch.Tensor
     if step is not None and (not writes or writes[0].site == step.site):
         optimizer = step.log.owner()
         remedy = "Run this backward before that step, or compute the loss again after it."
-        return Writer(f"{inquiry.name(optimizer)}.step()", source_of(step.site), remedy, [optimizer])
+        return Writer(
+            f"{inquiry.name(optimizer)}.step()", source_of(step.site), remedy, [optimizer]
+        )
     if writes:
         return of_op(inquiry, writes[0])
     return (
@@ -106,7 +108,9 @@ def named_alias(inquiry: Inquiry, tensor: torch.Tensor) -> torch.Tensor | None:
 
 def counted_writes(inquiry: Inquiry, tensor: torch.Tensor, after: Op) -> list[Op]:
     """The recorded writes that raised its version, as one through `.data` does not."""
-    return [op for op in inquiry.history.ops.writes(tensor, after) if not _through_data(inquiry, op)]
+    return [
+        op for op in inquiry.history.ops.writes(tensor, after) if not _through_data(inquiry, op)
+    ]
 
 
 def _through_data(inquiry: Inquiry, op: Op) -> bool:
@@ -137,7 +141,9 @@ def _raises_versions(optimizer: torch.optim.Optimizer) -> bool:
     return class_module(type(optimizer)).startswith("torch.optim.") and not fused
 
 
-def _from_graph(inquiry: Inquiry, vertex: Vertex, slot: Saved, whole: torch.Tensor) -> Writer | None:
+def _from_graph(
+    inquiry: Inquiry, vertex: Vertex, slot: Saved, whole: torch.Tensor
+) -> Writer | None:
     """An in-place op takes over as the tensor's node, and so is the last reader of the old one."""
     if is_result(slot):
         readers = [reader for reader, _ in inquiry.graph.consumers.get(vertex, ())]

@@ -91,7 +91,9 @@ class Body:
     def between(self, start: int, stop: int | None = None) -> list[Statement]:
         """In the order of the text, with those that hold the two offsets."""
         first = self.at(start).start
-        return [s for s in self.statements if first <= s.start and (stop is None or s.start <= stop)]
+        return [
+            s for s in self.statements if first <= s.start and (stop is None or s.start <= stop)
+        ]
 
     def encloses(self, opening: Statement, offset: int) -> bool:
         """For the statement that opens a `with`, whose exit is a bare call on the same line."""
@@ -102,6 +104,18 @@ class Body:
 
     def after(self, statement: Statement) -> list[Statement]:
         return [self.at(at) for at in statement.following if at in self._starts]
+
+    def reachable(
+        self, start: Statement, until: Callable[[Statement], bool] | None = None
+    ) -> set[Statement]:
+        """What may run after it, itself too if it is in a loop."""
+        seen: set[Statement] = set()
+        pending = self.after(start)
+        while pending:
+            if (statement := pending.pop()) not in seen:
+                seen.add(statement)
+                pending += [] if until and until(statement) else self.after(statement)
+        return seen
 
     def must_reach(
         self, starts: list[Statement], goal: Statement, spoils: Callable[[Statement], bool]

@@ -26,7 +26,7 @@ class Scene:
 
     def memo(self, key: str, make: Callable[[], Any]) -> Any:
         if key not in self._memo:
-            self._memo[key] = make()
+            self._memo.setdefault(key, make())  # Two threads that race get the same one.
         return self._memo[key]
 
     def look_up(self, expression: str, *, in_globals: bool = False) -> Any:

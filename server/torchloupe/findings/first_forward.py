@@ -1,0 +1,251 @@
+"""Where a forward pass made its first NaN or Inf: exactly from ops, or else between known values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from .. import wording
+from ..inspection import tensors
+from ..inspection.finite import FINITE, INF, NAN
+from ..inspection.graph import Vertex
+from ..inspection.sources import Source
+from ..recording.history import source_of
+from ..recording.record import Blame
+from ..recording.sketches import tensors_in
+from .domains import Values
+from .finding import Evidence, Finding, Severity
+from .inquiry import Inquiry, at
+
+CODE = "non-finite-forward"
+
+# These only move values about.
+MOVING = frozenset(
+    {"view", "unsafe_view", "reshape_alias", "t", "transpose", "permute", "expand", "clone"}
+    | {"unsqueeze", "squeeze", "select", "slice", "index", "alias", "neg", "split", "unbind"}
+)
+_MASKING = ("masked_fill", "where")
+_REMEDIES = {
+    "sqrt": "Clamp its input to a small positive number.",
+    "log": "Clamp its input to a small positive number, or use log_softmax or logsigmoid.",
+    "div": "Add a small epsilon to the divisor, or clamp it.",
+    "exp": "Subtract the maximum first, or use softmax, logsumexp or softplus.",
+    "softmax": "Leave at least one position of each row unmasked, or mask with a finite value.",
+    "acos": "Clamp its input to just inside [-1, 1].",
+}
+_REMEDIES |= {"rsqrt": _REMEDIES["sqrt"], "pow": _REMEDIES["sqrt"], "asin": _REMEDIES["acos"]}
+_FROM_DATA = "Clean or filter the data before it reaches the model."
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    text: str  # A clause.
+    remedy: str
+    source: Source | None = None
+    culprits: Sequence[Any] = ()
+    evidence: Sequence[Evidence] = ()
+    vertices: Sequence[Vertex] = ()
+    exact: bool = True
+
+
+def remedy_for(operation: str) -> str:
+    return _REMEDIES.get(operation.strip("_"), "Check the range of that op's inputs.")
+
+
+def explain(inquiry: Inquiry, tensor: torch.Tensor, severity: Severity) -> Finding:
+    value = inquiry.scanner.state(tensor)
+    blame = inquiry.history.ops.blame(tensor)
+    origin = of_blame(inquiry, blame) if blame and not blame.imported else None
+    origin = origin or _from_graph(inquiry, tensor) or _from_variables(inquiry, tensor)
+    if blame is not None and not origin.exact:
+        origin = of_blame(inquiry, blame)
+    return Finding(
+        CODE,
+        severity,
+        f"{inquiry.name(tensor)} holds {value}: {origin.text}.",
+        origin.remedy,
+        [*origin.culprits, tensor],
+        origin.source,
+        [*origin.evidence, *inquiry.shown([tensor])],
+        wants_ops=inquiry.lacks_ops and not (origin.exact and origin.source),
+        vertices=origin.vertices,
+    )
+
+
+def of_weights(inquiry: Inquiry, weights: list[torch.Tensor]) -> Finding:
+    blame = inquiry.history.ops.blame(weights[0])
+    origin = of_blame(inquiry, blame) if blame else _of_weights(inquiry, weights)
+    holds = f"{inquiry.listed(weights)} hold{'s' * (len(weights) == 1)} NaN"
+    return Finding(
+        CODE,
+        "warning",
+        f"{holds}: {origin.text}." if blame else f"{origin.text}.",
+        origin.remedy,
+        [*weights, *origin.culprits],
+        origin.source,
+        inquiry.shown(weights),
+        wants_ops=inquiry.lacks_ops,
+    )
+
+
+def _of_weights(inquiry: Inquiry, weights: list[torch.Tensor]) -> Origin:
+    holders = inquiry.holders.get(id(weights[0]), [])
+    steps = [step for each, step in inquiry.history.steps if any(each is h for h in holders)]
+    holds = f"{inquiry.listed(weights)} already hold{'s' * (len(weights) == 1)} NaN"
+    if steps:
+        return Origin(
+            f"{holds}, and {inquiry.name(holders[0])} has stepped {steps[-1].log.runs:,}×",
+            "Break on the first NaN to catch the step that does it. Then lower the learning rate, "
+            "or clip the gradients.",
+            source_of(steps[-1].site),
+            weights,
+            exact=False,
+        )
+    remedy = "Check how it is initialised or loaded: torch.empty leaves its memory as it was."
+    if id(weights[0]) not in inquiry.parameters:
+        remedy = "One batch with NaN spoils running statistics for good: reset them, and find it."
+    return Origin(holds, remedy, culprits=weights)
+
+
+def of_blame(inquiry: Inquiry, blame: Blame) -> Origin:
+    first = (
+        blame.cause
+        if blame.cause and not (blame.cause.deliberate or blame.cause.imported)
+        else blame
+    )
+    place = inquiry.place_of_op(first.op)
+    where = f"{place.text}{at(place.source)}"
+    remedy = remedy_for(first.op.name)
+    if first.node is not None:
+        forward = inquiry.history.ops.of_node(*first.node)
+        place = inquiry.place_of_op(forward) if forward else place
+        of = f", the backward of {place.text}{at(place.source)}," if forward else ""
+        text = f"{first.node[0]}{of} returned the first {first.value}"
+        remedy = remedy_for(forward.name if forward else "")
+    elif first.imported or first.deliberate:
+        text, remedy = f"it was already in what {where} was given", _FROM_DATA
+    elif first.from_inf:
+        text = f"{where} made the first NaN, out of an input that holds Inf"
+    else:
+        text = f"{where} made the first {first.value}, from finite inputs"
+    evidence = [Evidence(f"first {first.value}", place.text, place.source)]
+    if first is not blame:
+        later = inquiry.place_of_op(blame.op)
+        evidence.append(Evidence("turned into NaN by", later.text, later.source))
+    return Origin(text, remedy, place.source, place.culprits, evidence)
+
+
+def _from_graph(inquiry: Inquiry, tensor: torch.Tensor) -> Origin | None:
+    top, state = inquiry.top(tensor), inquiry.scanner.state
+    if top is None:
+        return None
+    below = inquiry.under(top)
+    values = Values(inquiry, below)
+    values.outputs[top] = tensor
+    weights = [v.variable for v in inquiry.graph.leaves if v in below and v.variable is not None]
+    if spoilt := [each for each in reversed(weights) if state(each) == NAN]:
+        is_input = id(spoilt[0]) not in inquiry.parameters
+        return _of_data(inquiry, spoilt[0], None) if is_input else _of_weights(inquiry, spoilt)
+    nodes = sorted((v for v in below if v.variable is None), key=lambda each: each.sequence)
+    wanted = state(tensor)
+    first = next(v for v in nodes if v in values.outputs and state(values.outputs[v]) == wanted)
+    suspects, clean = _suspects(inquiry, values, first)
+    for vertex in suspects:
+        for constant in values.constants.get(vertex, ()):
+            if state(constant) == NAN or (
+                state(constant) == INF and "attention" not in vertex.operation
+            ):
+                return _of_data(inquiry, constant, vertex)
+        if breach := values.in_forward(vertex):
+            origin = _of_vertex(
+                inquiry, vertex, f"made the first {breach.value}, because {breach.text}"
+            )
+            shown = [*origin.evidence, *inquiry.shown([breach.tensor])]
+            return replace(origin, culprits=[*origin.culprits, breach.tensor], evidence=shown)
+    first = next(
+        (v for v in suspects if v in values.outputs and v.operation not in _MASKING), first
+    )
+    suspects = [v for v in suspects if v in inquiry.under(first) and v.operation not in MOVING]
+    value = state(values.outputs[first])
+    if "softmax" in first.operation and any(v.operation in _MASKING for v in suspects):
+        return _of_vertex(
+            inquiry, first, "made the first NaN, as it does for a row that is all -Inf"
+        )
+    if len(suspects) <= 1:
+        return _of_vertex(inquiry, (suspects or [first])[0], f"made the first {value}")
+    places = [inquiry.place(vertex) for vertex in suspects]
+    texts = list(dict.fromkeys(place.text for place in places))
+    since = f", after {inquiry.place(clean).text}, whose output is finite" if clean else ""
+    return Origin(
+        f"the first one was made by {wording.listed(texts, 4, ' or ')}{since}",
+        "Check the range of those ops' inputs.",
+        places[-1].source,
+        [each for place in places for each in place.culprits],
+        [Evidence("suspect", place.text, place.source) for place in places],
+        suspects,
+        exact=False,
+    )
+
+
+def _suspects(
+    inquiry: Inquiry, values: Values, first: Vertex
+) -> tuple[list[Vertex], Vertex | None]:
+    """The nodes back from this one to outputs that are finite, earliest first; and the last such."""
+    found, clean, pending = {first}, list[Vertex](), [first]
+    while pending:
+        for source in pending.pop().inputs:
+            if source in found or source.variable is not None:
+                continue
+            if source in values.outputs and inquiry.scanner.state(values.outputs[source]) == FINITE:
+                clean.append(source)
+            else:
+                found.add(source)
+                pending.append(source)
+    last = max(clean, key=lambda each: each.sequence, default=None)
+    return sorted(found, key=lambda each: each.sequence), last
+
+
+def _of_vertex(inquiry: Inquiry, vertex: Vertex, deed: str) -> Origin:
+    place = inquiry.place(vertex)
+    return Origin(
+        f"{place.text}{at(place.source)} {deed}",
+        remedy_for(vertex.operation),
+        place.source,
+        place.culprits,
+        [Evidence("first", f"{vertex.name}, {place.text}", place.source)],
+        [vertex],
+    )
+
+
+def _of_data(inquiry: Inquiry, tensor: torch.Tensor, reader: Vertex | None) -> Origin:
+    sharing = [each for each, overlaps in inquiry.snapshot.sharing_memory(tensor) if overlaps]
+    named = next((each for each in (tensor, *sharing) if inquiry.names.best(each)), tensor)
+    place = inquiry.place(reader) if reader else None
+    given = f" when {place.text} read it" if place else ""
+    return Origin(
+        f"the input {inquiry.name(named)} already held {inquiry.scanner.state(tensor)}{given}",
+        _FROM_DATA,
+        place.source if place else None,
+        [named, *(place.culprits if place else ())],
+        inquiry.shown([named]),
+    )
+
+
+def _from_variables(inquiry: Inquiry, tensor: torch.Tensor) -> Origin:
+    """With no graph, only the weights and the model's arguments are left to look at."""
+    state = inquiry.scanner.state
+    held = [t for t in inquiry.snapshot.tensors if inquiry.owner(t) is not None]
+    if weights := [each for each in held if state(each) == NAN]:
+        return _of_weights(inquiry, weights)
+    given = {
+        (each.id, each.shape)
+        for timeline in inquiry.history.timelines.values()
+        for call in timeline.children.get(None, [])[-4:]
+        for each in tensors_in(call.args, call.kwargs)
+    }
+    for each in inquiry.snapshot.tensors:
+        if each is not tensor and (id(each), tensors.shape(each)) in given and state(each) == NAN:
+            return _of_data(inquiry, each, None)
+    text = "it has no graph that could show where the first one was made"
+    return Origin(text, "Record ops, or break on the first NaN.", exact=False)

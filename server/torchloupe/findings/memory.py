@@ -1,0 +1,167 @@
+"""A variable that keeps the graphs of many forward passes alive."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import wording
+from ..inspection import modules, tensors, torch_private
+from ..inspection.graph import Vertex
+from ..inspection.members import Via
+from ..inspection.statements import Statement
+from ..recording.attribution import enclosing
+from . import cuts, plans
+from .finding import Evidence, Finding, Severity
+from .frames import Frame
+from .inquiry import Inquiry, storage_of
+
+MANY = 3  # Passes, if a loop adds to the variable.
+VERY_MANY = 8  # Otherwise.
+
+_ADDING = ("append", "extend", "add", "update", "insert", "setdefault")
+
+
+@dataclass(frozen=True, eq=False)
+class _Kept:
+    holder: Any
+    vertices: set[Vertex]
+    passes: int
+    model: Any  # None if the passes are no calls of a module.
+
+
+def rule(inquiry: Inquiry) -> Iterator[Finding]:
+    due = {
+        vertex for each in inquiry.due_backwards for vertex in inquiry.under(inquiry.top(each.root))
+    }
+    due.update(
+        v for root in inquiry.snapshot.backward_roots for v in inquiry.under(inquiry.top(root))
+    )
+    told: set[Vertex] = set()
+    for kept in sorted(_holders(inquiry), key=lambda each: -each.passes):
+        if 2 * len(kept.vertices & (due | told)) > len(kept.vertices):
+            continue
+        finding = _finding(inquiry, kept)
+        if finding is not None:
+            told |= kept.vertices
+            yield finding
+
+
+def _holders(inquiry: Inquiry) -> Iterator[_Kept]:
+    tops: dict[int, tuple[Any, list[Vertex]]] = {}
+    for tensor, top in inquiry.tops:
+        edges = inquiry.names.near.edges.get(id(tensor)) or inquiry.names.far.edges.get(
+            id(tensor), []
+        )
+        lists = [edge.owner for edge in edges if edge.member.via is not Via.ATTRIBUTE]
+        for holder in lists[:1] or [tensor]:
+            tops.setdefault(id(holder), (holder, []))[1].append(top)
+    for holder, found in tops.values():
+        vertices = {v for top in found for v in inquiry.under(top) if v.variable is None}
+        calls = {call for vertex in vertices if (call := inquiry.call_of(vertex)) is not None}
+        outermost = Counter(root.log for root in {[*enclosing(call)][-1] for call in calls})
+        if outermost:
+            log, passes = outermost.most_common(1)[0]
+            model = log.owner()
+        else:
+            uses = Counter(
+                s for vertex in vertices for s in vertex.inputs if s.variable is not None
+            )
+            passes, model = min(uses.values(), default=0), None
+        if passes >= MANY and inquiry.names.best(holder) is not None:
+            yield _Kept(holder, vertices, passes, model)
+
+
+def _finding(inquiry: Inquiry, kept: _Kept) -> Finding | None:
+    name = inquiry.names.best(kept.holder)
+    assert name is not None
+    frames = [f for f in inquiry.frames if f.value_of(name.expression) is kept.holder]
+    adding = next((s for f in frames if (s := _accumulation(f, name.expression))), None)
+    if any(_feeds(frame, name.expression, plans.differentiates) for frame in frames):
+        return None
+    sequences = [vertex.sequence for vertex in kept.vertices]
+    spent = (
+        sum(min(sequences) < b.sequence <= max(sequences) for b in inquiry.backwards) >= MANY - 1
+    )
+    if adding is None and not spent and kept.passes < VERY_MANY:
+        return None
+    # Whoever gets it may still call backward on it.
+    escapes = "." in name.expression or any(
+        _feeds(frame, name.expression, lambda s: s.returns) for frame in frames
+    )
+    for_inference = kept.model is not None and not modules.is_training(kept.model)
+    if escapes and not (spent or for_inference):
+        return None
+    severity: Severity = "warning" if spent or (adding and not escapes) else "note"
+    by_saver = _saved_bytes(inquiry, kept.vertices)
+    size, least = sum(by_saver.values()), "at least " if inquiry.graph.cut else ""
+    of = "" if kept.model is None else f" of {inquiry.name(kept.model)}"
+    cost = f"{least}{len(kept.vertices):,} nodes"
+    if size:
+        saver, most = by_saver.most_common(1)[0]
+        cost = (
+            f"{least}{wording.byte_size(size)} of saved tensors, most of it "
+            f"({wording.byte_size(most // kept.passes)} a pass) saved by {saver}"
+        )
+    return Finding(
+        "graphs-kept-alive",
+        severity,
+        f"{inquiry.name(kept.holder)} keeps {least}{kept.passes:,} graphs{of} alive, with {cost}.",
+        "Add or store loss.item() or tensor.detach(), and evaluate under torch.no_grad().",
+        [kept.holder],
+        adding.source if adding else None,
+        [
+            *(
+                Evidence(f"saved by {who}", wording.byte_size(n))
+                for who, n in by_saver.most_common(8)
+            ),
+            *inquiry.shown([kept.holder]),
+        ],
+    )
+
+
+def _accumulation(frame: Frame, expression: str) -> Statement | None:
+    """The statement in a loop that adds to it."""
+    for statement in frame.body.statements:
+        grows = any(each.startswith(expression) for each in statement.stores) and statement.reads(
+            expression
+        )
+        owners = ["".join(chain.parts[:-1]) for chain in statement.calls(*_ADDING)]
+        adds = any(
+            owner and f"{expression}.".startswith((f"{owner}.", f"{owner}[")) for owner in owners
+        )
+        if (grows or adds) and statement in frame.body.reachable(statement):
+            return statement
+    return None
+
+
+def _feeds(frame: Frame, expression: str, is_goal: Any) -> bool:
+    """Whether its graph can flow, through assignments, into such a statement."""
+    carrying = {expression}
+    for statement in frame.body.statements * 2:  # Twice, for loops.
+        uses = cuts.carried(statement, carrying)
+        if uses and len(cuts.cutters(statement, carrying)) < len(uses):
+            if is_goal(statement):
+                return True
+            carrying.update(statement.stores)
+            carrying.update("".join(c.parts[:-1]) for c in statement.calls(*_ADDING) if c.parts[0])
+    return False
+
+
+def _saved_bytes(inquiry: Inquiry, vertices: set[Vertex]) -> Counter[str]:
+    """Each storage counts once, for the earliest node that saved it. Weights are not counted."""
+    found: Counter[str] = Counter()
+    seen = {None, *map(storage_of, inquiry.parameters.values())}
+    for vertex in sorted(vertices, key=lambda each: each.sequence):
+        for tensor in (slot.tensor for slot in inquiry.saved(vertex)):
+            if tensor is None or (storage := storage_of(tensor)) in seen:
+                continue
+            seen.add(storage)
+            base: torch.Tensor | None = torch_private.view_base(tensor)
+            call = inquiry.call_of(vertex)
+            module = call.log.owner() if call else None
+            saver = vertex.operation if module is None else inquiry.name(module)
+            found[saver] += tensors.byte_size(tensor if base is None else base)
+    return found

@@ -1,0 +1,126 @@
+"""Why a tensor's `.grad` is None."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from ..inspection import tensors
+from ..inspection.objects import is_a
+from . import gradients, origins
+from .cuts import Cause
+from .finding import Finding
+from .inquiry import Inquiry, is_scalar
+
+
+def rule(inquiry: Inquiry) -> Iterator[Finding]:
+    """The line at the stop reads a `.grad` that is None."""
+    for frame in inquiry.frames[:1]:
+        statement = frame.current
+        tests_it = len(statement.following) > 1
+        for found in map(frame.resolve, () if tests_it else statement.chains):
+            tensor = found.value
+            if found.rest[:1] == ["grad"] and is_a(tensor, torch.Tensor):
+                if tensors.gradient(tensor) is None and not tensors.may_be_stale_view(tensor):
+                    yield explain(inquiry, tensor, found.expression)
+                    return
+
+
+def explain(inquiry: Inquiry, tensor: torch.Tensor, name: str) -> Finding:
+    cause = _cause(inquiry, tensor, name)
+    certain = cause.code == "not-a-leaf" and not tensors.retains_grad(tensor)
+    return Finding(
+        cause.code,
+        "warning" if certain else "note",
+        f"{name}.grad is None: {cause.text}.",
+        cause.remedy,
+        [tensor, *cause.culprits],
+        cause.source,
+        cause.evidence,
+        wants_ops=inquiry.lacks_ops and not cause.known,
+    )
+
+
+def _cause(inquiry: Inquiry, tensor: torch.Tensor, name: str) -> Cause:
+    if not tensors.requires_grad(tensor):
+        return _requires_no_grad(inquiry, tensor, name)
+    if not tensors.is_leaf(tensor):
+        return _not_a_leaf(inquiry, tensor, name)
+    users = [
+        (t, top) for t, top in inquiry.ends if any(v.variable is tensor for v in inquiry.under(top))
+    ]
+    owner = inquiry.owner(tensor)
+    call = gradients.last_call(inquiry, owner) if owner is not None else None
+    if (
+        call
+        and id(tensor) not in inquiry.with_gradient
+        and (cause := gradients.of_call(inquiry, call))
+    ):
+        return cause
+    losses = [(t, top) for t, top in users if is_scalar(t)] or users
+    if id(tensor) in inquiry.with_gradient or any(inquiry.is_fresh(top) for _, top in losses):
+        text = f"it is in the graph of {inquiry.name(losses[0][0])}, whose backward has not run yet"
+        return Cause("no-gradient", text, "Step past the backward call.")
+    if any(is_scalar(t) for t, _ in losses):
+        return Cause(
+            "no-gradient",
+            f"it is in the graph of {inquiry.name(losses[0][0])}, so either that has had no "
+            "backward, or zero_grad has cleared the gradient since",
+            "Look between backward and zero_grad. torch.autograd.grad never sets .grad.",
+        )
+    if users:
+        text = f"it leads to {inquiry.listed(t for t, _ in users)}, but to no loss that the stack reaches"
+        return Cause("no-gradient", text, "Use that result in the loss.", known=False)
+    if owner is not None and call is None:
+        return gradients.not_called(inquiry, owner, None)
+    unsure = inquiry.graph.cut or not inquiry.tops
+    return Cause(
+        "no-gradient",
+        "no graph that the stack reaches shows it"
+        if unsure
+        else "no graph that the stack reaches uses it",
+        "Stop on the line of the backward call, where the loss's graph can be checked.",
+        known=False,
+    )
+
+
+def _requires_no_grad(inquiry: Inquiry, tensor: torch.Tensor, name: str) -> Cause:
+    if is_a(tensor, nn.Parameter):
+        return Cause(
+            "no-gradient", "it is frozen (requires_grad is False)", f"Call {name}.requires_grad_()."
+        )
+    cause = (
+        origins.of_missing_graph(inquiry, tensor) if inquiry.snapshot.thread.grad_enabled else None
+    )
+    if cause is not None and cause.known:
+        return replace(cause, text=f"it does not require grad, because {cause.text}")
+    if not tensors.describe(tensor).dtype.startswith(("float", "bfloat", "complex")):
+        text = "it holds integers or booleans, which have no gradient"
+        return Cause("no-gradient", text, "Take the gradient of a floating-point tensor near it.")
+    remedy = f"If it is an input, call {name}.requires_grad_() before it is used."
+    return Cause("no-gradient", "it does not require grad", remedy)
+
+
+def _not_a_leaf(inquiry: Inquiry, tensor: torch.Tensor, name: str) -> Cause:
+    top = inquiry.top(tensor)
+    place = inquiry.place(top) if top else None
+    made = ""
+    if top is not None and place is not None:
+        maker = inquiry.name(place.module) if place.module else top.operation
+        made = f", as {maker} made it ({top.name})"
+    if tensors.retains_grad(tensor):
+        text = "it retains its gradient, but no backward has reached it yet"
+        return Cause(
+            "no-gradient", text, "Step past the backward call, and check that the loss uses it."
+        )
+    converted = top is not None and top.operation == "to_copy" and len(inquiry.under(top)) == 2
+    return Cause(
+        "not-a-leaf",
+        f"it is not a leaf{made}, and backward discards the gradients of such tensors",
+        "Create it with its final dtype and device, or call requires_grad_() after .to()."
+        if converted
+        else f"Call {name}.retain_grad() before backward.",
+        place.source if place else None,
+        place.culprits if place else (),
+    )

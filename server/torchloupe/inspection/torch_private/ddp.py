@@ -1,0 +1,21 @@
+"""What DistributedDataParallel keeps about its reducer."""
+
+import torch
+
+from ..objects import instance_dict
+
+
+def reduced_count(module: torch.nn.Module) -> int | None:
+    """How many parameters it was built to reduce."""
+    logger = instance_dict(module).get("logger")
+    count = logger._get_ddp_logging_data().ints_map.get("num_parameter_tensors") if logger else None
+    return None if count is None else int(count)
+
+
+def expects_every_gradient(module: torch.nn.Module) -> bool:
+    stored = instance_dict(module)
+    return (
+        stored.get("find_unused_parameters") is False
+        and stored.get("static_graph") is False
+        and stored.get("require_backward_grad_sync") is True
+    )
