@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .console import Answer
 
-__all__ = ["calls", "findings", "hooks", "lineage", "record", "show", "whois"]
+__all__ = ["calls", "findings", "hooks", "lineage", "memory", "record", "show", "whois"]
 
 
 def show(x: object) -> "Answer":
@@ -41,6 +41,11 @@ def whois(x: object) -> "Answer":
 def findings() -> "Answer":
     """What is wrong with anything that the stack reaches, where, and how to fix it."""
     return _ask("findings")
+
+
+def memory() -> "Answer":
+    """The bytes of live tensors by name, and their growth since the last call."""
+    return _ask("memory")
 
 
 def record(level: str) -> None:

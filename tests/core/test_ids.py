@@ -104,8 +104,9 @@ def test_a_key_that_torchloupe_also_holds_is_still_the_programs(kind):
 
 def test_torchloupes_own_objects_never_match():
     def work(scene):
-        own = [scene, scene.names.near.objects, ids._ID.pattern, ids.heap.Scan, ids.heap.scan]
-        found = ids.resolve([ids.Mention(id(each)) for each in own], scene.snapshot)
+        own = [id(scene), id(scene.names.near.objects), id(ids._ID.pattern)]
+        own += [id(ids.heap.Scan), id(ids.heap.scan)]
+        found = ids.resolve(list(map(ids.Mention, own)), scene.snapshot)
         return [each.alive for each in found]
 
     assert with_scene(work) == [False] * 5

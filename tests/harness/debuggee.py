@@ -13,7 +13,7 @@ PATIENCE = 200
 
 
 def stop_lines(path):
-    lines = Path(path).read_text().splitlines()
+    lines = Path(path).read_text(encoding="utf-8").splitlines()
     return [number for number, line in enumerate(lines, 1) if line.endswith("# stop")]
 
 

@@ -18,7 +18,7 @@ class SidecarError(Exception):
 
 
 def load_sidecar(dap: DapClient, settings: dict[str, Any]) -> None:
-    _require(_evaluate(dap, load_expression(settings)), "loaded")
+    _require(evaluate(dap, load_expression(settings)), "loaded")
 
 
 class Channel:
@@ -28,7 +28,7 @@ class Channel:
         self._decoder = wire.Decoder()
         self._numbers = itertools.count(1)
         self._early: dict[int | None, wire.Message] = {}
-        path = _require(_evaluate(dap, f"{ENTRY}.connect()"), "ready")["socket"]
+        path = _require(evaluate(dap, f"{ENTRY}.connect()"), "ready")["socket"]
         self._socket = _reach(path) if path and use_socket else None
 
     def ask(self, method: str, **params: Any) -> Any:
@@ -41,7 +41,7 @@ class Channel:
 
     def send_bytes(self, data: bytes) -> None:
         if self._socket is None:
-            reply = _evaluate(self._dap, f'{ENTRY}.carry("{base64.b64encode(data).decode()}")')
+            reply = evaluate(self._dap, f'{ENTRY}.carry("{base64.b64encode(data).decode()}")')
             self._decoder.feed(base64.b64decode(reply))
         else:
             try:
@@ -90,7 +90,7 @@ def _reach(path: str) -> socket.socket | None:
     return link
 
 
-def _evaluate(dap: DapClient, expression: str) -> str:
+def evaluate(dap: DapClient, expression: str) -> str:
     try:
         return str(dap.request("evaluate", expression=expression, context="repl")["result"])
     except Disconnected:

@@ -13,6 +13,7 @@ from .dap import DapClient
 # The program is started here and connects back, so that its terminal, signals and exit status are
 # as they would be without a debugger.
 LISTEN = {"listen": {"host": "127.0.0.1", "port": 0}}
+PATIENCE = 10.0  # Seconds for a program that was told to end.
 
 
 def start_adapter() -> DapClient:

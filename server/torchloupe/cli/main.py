@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from . import launch
+from .channel import SidecarError
 from .dap import Body, DapClient, DebuggerError
+from .job import Job
 from .options import Options, parse
 from .report import Report
 from .session import Session
@@ -17,49 +19,58 @@ WRONG_CALL, NEVER_STOPPED, INTERRUPTED = 2, 3, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parse(sys.argv[1:] if arguments is None else list(arguments))
-    report = Report(as_json=options.json)
+    options = parse(sys.argv[1:] if arguments is None else arguments)
+    job = Job(options, report := Report(as_json=options.json))
+    if options.stops == 1 and ("changes", None) in options.queries:
+        report.warn("--changes compares a stop with the one before, so pass --stops 2 or more")
     # So that `kill` ends the program and the adapter too.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        status = _attach(options, report) if options.address else _run(options, report)
+        status = _attach(job, *options.address) if options.address else _run(job)
     except KeyboardInterrupt:
         return INTERRUPTED
-    except (DebuggerError, OSError) as error:
+    except (DebuggerError, SidecarError, OSError) as error:
         report.warn(f"could not debug the program: {error}")
         return WRONG_CALL
     if status == 0 and not report.stops:
-        report.warn("the program never stopped; pass --break with a line that runs")
+        report.warn(f"the program never stopped; {_why_no_stop(options)}")
         return NEVER_STOPPED
     return status
 
 
-def _run(options: Options, report: Report) -> int:
+def _run(job: Job) -> int:
+    options = job.options
     programs: list[subprocess.Popen[bytes]] = []
-    with closing(launch.start_adapter()) as dap:
+    dap = launch.start_adapter()
 
-        def start(server: Body) -> None:
-            output = sys.stderr if options.json else None
-            programs.append(
-                launch.start_program(options.python, options.program, server, stdout=output)
-            )
-            threading.Thread(target=watch, daemon=True).start()
+    def start(server: Body) -> None:
+        output = sys.stderr if options.json else None
+        programs.append(
+            launch.start_program(options.python, options.program, server, stdout=output)
+        )
+        threading.Thread(target=watch, daemon=True).start()
 
-        def watch() -> None:  # A program that dies before it connects ends no session.
-            programs[0].wait()
-            dap.events.put(("terminated", {}))
+    def watch() -> None:  # A program that dies before it connects ends no session.
+        programs[0].wait()
+        dap.events.put(("terminated", {}))
 
-        session = Session(dap, options, report)
-        try:
-            session.run({**launch.LISTEN, **_configuration(options)}, start)
-            if not programs:
-                raise DebuggerError("debugpy's adapter did not start")
-            status = programs[0].wait()
-            for child in session.children:
-                child.join()
-        finally:
-            for program in programs:
-                launch.end(program, patience=0.5)
+    session = Session(dap, job)
+    try:
+        session.run({**launch.LISTEN, **_configuration(options)}, start)
+        if not programs:
+            raise DebuggerError("debugpy's adapter did not start")
+        status = programs[0].wait()
+    except KeyboardInterrupt:
+        # The terminal has interrupted the program too, which may now want to save a checkpoint.
+        dap.close()
+        for program in programs:
+            program.wait()
+        raise
+    finally:
+        dap.close()
+        for program in programs:
+            program.terminate()  # Not killed at once, so that a launcher ends its ranks.
+            launch.end(program, patience=launch.PATIENCE)
     if not session.configured:
         raise DebuggerError(
             f"{options.python} could not start debugpy; it needs Python 3.10 or later"
@@ -67,21 +78,17 @@ def _run(options: Options, report: Report) -> int:
     return 128 - status if status < 0 else status
 
 
-def _attach(options: Options, report: Report) -> int:
-    assert options.address is not None
-    host, port = options.address
+def _attach(job: Job, host: str, port: int) -> int:
     try:
         dap = DapClient.connect(host, port)
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         raise DebuggerError(
-            f"nothing answers at {host}:{port} ({error.strerror or error}); "
+            f"nothing answers at {host}:{port} ({getattr(error, 'strerror', None) or error}); "
             f"start the program with `python -m debugpy --listen {port}`"
         ) from None
     with closing(dap):
-        session = Session(dap, options, report)
-        session.run({"connect": {"host": host, "port": port}, **_configuration(options)})
-        for child in session.children:
-            child.join()
+        session = Session(dap, job)
+        session.run({"connect": {"host": host, "port": port}, **_configuration(job.options)})
     if not session.configured:
         raise DebuggerError(f"what answers at {host}:{port} is not debugpy")
     return 0
@@ -90,3 +97,13 @@ def _attach(options: Options, report: Report) -> int:
 def _configuration(options: Options) -> Body:
     # With justMyCode, debugpy ignores breakpoints in libraries.
     return {"justMyCode": not any("-packages" in file for file in options.breakpoints)}
+
+
+def _why_no_stop(options: Options) -> str:
+    kinds = {each["on"] for each in options.model_breaks}
+    reasons = [
+        "no --break line ran" if options.breakpoints else "",
+        "no module that was called matched --break-module" if "module" in kinds else "",
+        "no NaN or Inf was made" if "nan" in kinds else "",
+    ]
+    return ", and ".join(filter(None, reasons)) or "pass --break with a line that runs"

@@ -4,10 +4,12 @@ import argparse
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
+
+MAX_MODEL_BREAKS = 256
 
 _WITH_TARGET = {
     "show": "a tensor, module, optimizer, autograd node or container",
@@ -15,18 +17,29 @@ _WITH_TARGET = {
     "lineage": "the autograd graph under a tensor or node",
     "calls": "a module's recent calls, with what fed them and what they fed",
     "whois": "what lives at an id, at the ids in a container, or at those in a text",
+    "compare": "a tensor or module on this rank, beside the ranks that have stopped already",
 }
-_WITHOUT_TARGET = {"findings": "what is wrong, where, and how to fix it"}
+_WITHOUT_TARGET = {
+    "findings": "what is wrong, where, and how to fix it",
+    "memory": "the bytes of live tensors, by name",
+    "changes": "what changed since the last reported stop; use with --stops",
+}
+_TAKE_A_VALUE = {"break", "break-module", "stops", "record", "depth", "python", *_WITH_TARGET}
+_MOMENTS = ("before", "after", "backward")
+
+Breakpoints = dict[str, list[int]]
 
 
 @dataclass(frozen=True)
 class Options:
-    breakpoints: dict[str, list[int]] = field(default_factory=dict)
-    stops: int = 1
-    record: str = "modules"
-    depth: int | None = None
-    json: bool = False
-    queries: Sequence[tuple[str, str | None]] = ()
+    stops: int
+    record: str
+    depth: int | None
+    json: bool
+    queries: Sequence[tuple[str, str | None]]
+    model_breaks: Sequence[dict[str, str]]
+    # When attaching, files are as the user wrote them, and "" is the program's own script.
+    breakpoints: Breakpoints = field(default_factory=dict)
     python: str = sys.executable
     program: Sequence[str] = ()  # A script or `-m MODULE`, then its arguments.
     address: tuple[str, int] | None = None  # To attach to.
@@ -50,46 +63,47 @@ def parse(arguments: Sequence[str]) -> Options:
         "--python", metavar="PATH", help="the program's interpreter; it needs only torch"
     )
     attach = commands.add_parser(
-        "attach", help="attach to a program that debugpy listens in", allow_abbrev=False
+        "attach",
+        help="attach to a program that debugpy listens in",
+        usage="torchloupe attach HOST:PORT [options]",
+        allow_abbrev=False,
     )
     attach.add_argument("address", metavar="HOST:PORT", type=_address)
     _add_shared(attach)
 
     own, rest = _split(arguments)
     given = parser.parse_args(own)
-    shared = (given.stops, given.record, given.depth, given.json, given.queries or ())
+    if len(given.model_breaks) > MAX_MODEL_BREAKS:
+        parser.error(f"give at most {MAX_MODEL_BREAKS} module breakpoints; a glob covers many")
+    shared = (given.stops, given.record, given.depth, given.json, given.queries, given.model_breaks)
     if given.command == "attach":
-        return Options(
-            _breakpoints(attach, given.breaks, None, local=False), *shared, address=given.address
-        )
+        return Options(*shared, _by_file(given.breaks), address=given.address)
     program = _program(run, rest)
-    script = None if program[0] == "-m" else program[0]
     python = shutil.which(given.python or sys.executable)
     if python is None:
         run.error(
             f"--python: {given.python} is not a program; give the path of a Python interpreter"
         )
-    return Options(_breakpoints(run, given.breaks, script, local=True), *shared, python, program)
+    script = None if program[0] == "-m" else program[0]
+    places = [(_local_file(run, file, line, script), line) for file, line in given.breaks]
+    return Options(*shared, _by_file(places), python, program)
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """Our options, and the program with its own, which argparse must not see."""
-    if arguments[:1] != ["run"]:
-        return list(arguments), []
-    takes_value = {"--break", "--stops", "--record", "--depth", "--python"}
-    takes_value.update(f"--{name}" for name in _WITH_TARGET)
+    words = list(arguments)
+    if words[:1] != ["run"]:
+        return words, []
     at = 1
-    while (
-        at < len(arguments) and arguments[at].startswith("-") and arguments[at] not in ("-m", "--")
-    ):
-        at += 2 if arguments[at] in takes_value else 1
-    return list(arguments[:at]), list(arguments[at + (arguments[at : at + 1] == ["--"]) :])
+    while at < len(words) and words[at].startswith("-") and words[at] not in ("-m", "--"):
+        at += 2 if words[at].removeprefix("--") in _TAKE_A_VALUE else 1
+    return words[:at], words[at + (words[at : at + 1] == ["--"]) :]
 
 
 class _Query(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
         target = value if isinstance(value, str) else None
-        namespace.queries = [*(namespace.queries or ()), (self.const, target)]
+        namespace.queries = [*namespace.queries, (self.const, target)]
 
 
 def _add_shared(parser: argparse.ArgumentParser) -> None:
@@ -98,9 +112,25 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
         "--break",
         dest="breaks",
         action="append",
-        default=[],
+        type=_place,
         metavar="[FILE:]LINE",
         help="repeatable; uncaught exceptions and breakpoint() stop too",
+    )
+    add(
+        "--break-module",
+        dest="model_breaks",
+        action="append",
+        type=_module_break,
+        metavar="PATTERN[:WHEN]",
+        help="repeatable; a module's name, a glob such as '*.attn', or a class. "
+        "WHEN is before (the default), after or backward",
+    )
+    add(
+        "--break-nan",
+        dest="model_breaks",
+        action="append_const",
+        const={"on": "nan"},
+        help="stop at the first NaN or Inf, in forward or backward",
     )
     add(
         "--stops",
@@ -126,55 +156,80 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
         group.add_argument(
             f"--{name}", dest="queries", action=_Query, const=name, nargs=0, help=text
         )
+    parser.set_defaults(breaks=[], model_breaks=[], queries=[])
 
 
-def _at_least(least: int) -> Any:
+def _whole_number(text: str, least: int, most: int = 2**31 - 1) -> int | None:
+    valid = text.isdecimal() and len(text) <= 10 and least <= int(text) <= most
+    return int(text) if valid else None
+
+
+def _at_least(least: int) -> Callable[[str], int]:
     def number(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) < 2**31:
+        if (found := _whole_number(text, least)) is None:
             raise argparse.ArgumentTypeError(
                 f"expected a whole number from {least} up, not {text!r}"
             )
-        return int(text)
+        return found
 
     return number
 
 
 def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not host or not port.isdecimal() or not 0 < int(port) < 65536:
+    host, _, digits = text.rpartition(":")
+    if not host or (port := _whole_number(digits, 1, 65535)) is None:
         raise argparse.ArgumentTypeError(f"expected HOST:PORT, as in localhost:5678, not {text!r}")
-    return host.strip("[]"), int(port)
+    return host.strip("[]"), port
+
+
+def _place(text: str) -> tuple[str, int]:
+    file, _, digits = text.rpartition(":")
+    if (line := _whole_number(digits, 1)) is None:
+        raise argparse.ArgumentTypeError(
+            f"expected [FILE:]LINE with a line from 1 up, not {text!r}"
+        )
+    return file, line
+
+
+def _module_break(text: str) -> dict[str, str]:
+    pattern, when = text.rsplit(":", 1) if ":" in text else (text, "before")
+    if not pattern.strip() or when not in _MOMENTS:
+        raise argparse.ArgumentTypeError(
+            f"expected PATTERN, or PATTERN:WHEN with one of {', '.join(_MOMENTS)}, not {text!r}"
+        )
+    return {"on": "module", "pattern": pattern.strip(), "when": when}
 
 
 def _program(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
     if not words or words == ["-m"]:
         parser.error("name a script, or a module after -m")
     if words[0] != "-m" and not os.path.exists(words[0]):
-        parser.error(f"there is no file {words[0]}; options come before the script")
+        module = "torch.distributed.run" if words[0] == "torchrun" else "and its module's name"
+        remedy = f"for a command, use -m {module}" if shutil.which(words[0]) else None
+        parser.error(f"there is no file {words[0]}; {remedy or 'options come before the script'}")
     return words
 
 
-def _breakpoints(
-    parser: argparse.ArgumentParser, given: list[str], script: str | None, *, local: bool
-) -> dict[str, list[int]]:
-    found: dict[str, list[int]] = {}
-    for text in given:
-        file, _, line = text.rpartition(":")
-        if not line.isdecimal() or int(line) < 1:
-            parser.error(f"--break: expected [FILE:]LINE with a line from 1 up, not {text!r}")
-        file = file or script or parser.error(f"--break {text}: name the file too, as FILE:{line}")
-        if local:
-            if not os.path.isfile(file) and script:
-                beside = os.path.join(os.path.dirname(script), file)
-                file = beside if os.path.isfile(beside) else file
-            try:
-                with open(file, "rb") as source:
-                    length = len(source.read().splitlines())
-            except OSError as error:
-                parser.error(f"--break {text}: cannot read {file} ({error.strerror})")
-            if int(line) > length:
-                parser.error(f"--break {text}: {file} has only {length} lines")
-        found.setdefault(os.path.abspath(file) if os.path.exists(file) else file, []).append(
-            int(line)
-        )
+def _local_file(parser: argparse.ArgumentParser, given: str, line: int, script: str | None) -> str:
+    option = f"--break {given}:{line}" if given else f"--break {line}"
+    file = os.path.expanduser(given) or script
+    if file is None:
+        parser.error(f"{option}: name the file too, as FILE:{line}")
+    if script and not os.path.isfile(file):
+        beside = os.path.join(os.path.dirname(script), file)
+        file = beside if os.path.isfile(beside) else file
+    try:
+        with open(file, "rb") as source:
+            length = len(source.read().splitlines())
+    except OSError as error:
+        parser.error(f"{option}: cannot read {file} ({error.strerror})")
+    if line > length:
+        parser.error(f"{option}: {file} has only {length} lines")
+    return os.path.abspath(file)
+
+
+def _by_file(places: list[tuple[str, int]]) -> Breakpoints:
+    found: Breakpoints = {}
+    for file, line in dict.fromkeys(places):
+        found.setdefault(file, []).append(line)
     return found

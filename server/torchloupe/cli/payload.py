@@ -12,7 +12,7 @@ from typing import Any
 ENTRY = '__import__("sys").modules["_torchloupe.sidecar.entry"]'
 
 _PACKAGE = Path(__file__).parent.parent
-_CLIENTS = ("cli", "lsp")
+_CLIENTS = ("cli", "lsp", "__main__.py")
 _MSGPACK_FILES = ("fallback.py", "exceptions.py", "ext.py")
 
 

@@ -16,8 +16,8 @@ class Report:
         self._lock = threading.Lock()
         self._warned: set[str] = set()
 
-    def stop(self, stop: dict[str, Any], exception: str | None) -> None:
-        text = json.dumps(stop) if self._as_json else _text(stop, exception)
+    def stop(self, stop: dict[str, Any]) -> None:
+        text = json.dumps(stop) if self._as_json else _text(stop)
         with self._lock:
             self.stops += 1
             encoding = sys.stdout.encoding or "utf-8"
@@ -33,12 +33,12 @@ class Report:
                 print(f"torchloupe: {terminal.printable(message)}", file=sys.stderr, flush=True)
 
 
-def _text(stop: dict[str, Any], exception: str | None) -> str:
+def _text(stop: dict[str, Any]) -> str:
     place = f"{os.path.basename(stop['file'] or '?')}:{stop['line']} · {stop['function']}"
     rank = "" if stop["rank"] is None else f" · rank {stop['rank']}"
     lines = [terminal.printable(f"── {place}{rank} · pid {stop['pid']}")]
-    if exception is not None:
-        lines.append(terminal.printable(exception.partition("\n")[0]))
+    if stop["reason"] is not None:
+        lines.append(terminal.printable(stop["reason"].partition("\n")[0]))
     for answer in stop["answers"]:
         if answer["query"] in ("panel", "show"):
             lines += terminal.lines(answer["rows"])

@@ -2,59 +2,80 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+from concurrent.futures import Future, wait
+from contextlib import closing, suppress
 from typing import Any
 
 from .. import wire
+from . import remote
 from .channel import Channel, SidecarError, load_sidecar
 from .dap import Body, DapClient, DebuggerError, Disconnected
-from .options import Options
-from .report import Report
+from .job import Job
+
+GREETING_PATIENCE = 30  # Seconds. What listens on a wrong port may never answer.
+
+_UNANSWERED = (SidecarError, DebuggerError, wire.BrokenFrame)
 
 
 class Session:
-    def __init__(self, dap: DapClient, options: Options, report: Report) -> None:
-        self.children: list[threading.Thread] = []
+    def __init__(self, dap: DapClient, job: Job, parent: "Session | None" = None) -> None:
         self.configured = False
-        self._dap, self._options, self._report = dap, options, report
+        self._dap, self._job, self._parent = dap, job, parent
+        self._options, self._report = job.options, job.report
+        self._children: list[Session] = []  # Those that are still being debugged.
+        self._threads: list[threading.Thread] = []
         self._channel: Channel | None = None
         self._unavailable: SidecarError | None = None
         self._stops = 0
         self._pid: int | None = None
+        self._rank: int | None = None
 
     def run(self, configuration: Body, start: Callable[[Body], None] | None = None) -> None:
-        """Returns when the session is over. `start` starts the program, given where to connect."""
+        """Returns when this session and its children's are over.
+
+        `start` starts the program, given where it is to connect.
+        """
         try:
-            attached = begin(self._dap, configuration)
-            while True:
-                event, body = self._dap.events.get()
-                if event == "terminated":
-                    break
-                if event == "refused":
-                    attached.result()
-                elif event == "debugpyWaitingForServer" and start is not None:
-                    start(body)
-                elif event == "initialized":
-                    self._configure()
-                elif event == "process":
-                    self._pid = body.get("systemProcessId")
-                elif event == "debugpyAttach":
-                    self._follow(body)
-                elif event == "stopped" and not self._stopped(body):
-                    break
-        except Disconnected:
-            pass
+            with suppress(Disconnected):
+                self._serve(begin(self._dap, configuration), start)
         finally:
             if self._channel is not None:
                 self._channel.close()
+        for thread in self._threads:
+            thread.join()
+
+    def _serve(self, attached: "Future[Body]", start: Callable[[Body], None] | None) -> None:
+        while True:
+            event, body = self._dap.events.get()
+            if event == "terminated":
+                return
+            if event == "refused":
+                attached.result()
+            elif event == "debugpyWaitingForServer" and start is not None:
+                start(body)
+            elif event == "initialized":
+                self._configure()
+            elif event == "process":
+                self._pid = body.get("systemProcessId")
+            elif event == "debugpyAttach":
+                self._follow(body)
+            elif event == "stopped":
+                self._stopped(body)
+            elif event == "childLeft" and self._is_spent_launcher(body["rank"]):
+                self._dap.events.put(("leave", {}))
+            elif event == "leave":
+                self._leave()
+                return
 
     def _configure(self) -> None:
+        if self._options.address is not None and self._parent is None:
+            self._job.breakpoints = remote.locate(self._dap, self._options.breakpoints)
         try:
-            load_sidecar(self._dap, {"record": self._options.record})
+            breaks = list(self._options.model_breaks)
+            load_sidecar(self._dap, {"record": self._options.record, "breaks": breaks})
         except SidecarError as error:
             self._unavailable = error
-        for file, lines in self._options.breakpoints.items():
+        for file, lines in self._job.breakpoints.items():
             for line, placed in zip(lines, set_breakpoints(self._dap, file, lines), strict=False):
                 if not placed.get("verified"):
                     self._report.warn(f"no breakpoint at {file}:{line}: {placed.get('message')}")
@@ -65,76 +86,112 @@ class Session:
         self.configured = True
 
     def _follow(self, configuration: Body) -> None:
+        try:
+            dap = DapClient.connect(**configuration["connect"])
+        except OSError as error:
+            self._report.warn(f"could not follow a child process: {error.strerror or error}")
+            return
+        child = Session(dap, self._job, self)
+
         def run() -> None:
             # A short-lived child may be gone before we reach it.
-            with suppress(OSError, DebuggerError):
-                dap = DapClient.connect(**configuration["connect"])
-                try:
-                    child = Session(dap, self._options, self._report)
-                    child.run(configuration)
-                    for grandchild in child.children:
-                        grandchild.join()
-                finally:
-                    dap.close()
+            with suppress(OSError, DebuggerError, SidecarError), closing(dap):
+                child.run(configuration)
+            self._children.remove(child)
+            if self._options.address is not None:
+                self._dap.events.put(("childLeft", {"rank": child._rank}))
 
-        self.children.append(threading.Thread(target=run, daemon=True))
-        self.children[-1].start()
+        self._children.append(child)
+        self._threads = [each for each in self._threads if each.is_alive()]
+        self._threads.append(threading.Thread(target=run, daemon=True))
+        self._threads[-1].start()
 
-    def _stopped(self, event: Body) -> bool:
-        """Whether the session goes on."""
+    def _is_spent_launcher(self, child_rank: int | None) -> bool:
+        """Whether this process only started ranks, and all of them have been reported."""
+        if child_rank is None or self._status().get("rank") is not None:
+            return False
+        for child in list(self._children):
+            with suppress(*_UNANSWERED):
+                if not child.configured or remote.has_torch(child._dap):
+                    return False
+        return True
+
+    def _leave(self) -> None:
+        for child in list(self._children):
+            child._dap.events.put(("leave", {}))
+        for thread in self._threads:
+            thread.join()
+        self._dap.request("disconnect", terminateDebuggee=False)
+
+    def _stopped(self, event: Body) -> None:
         exits = event.get("reason") == "exception" and event.get("text") == "SystemExit"
         if self._stops < self._options.stops and not exits:
             self._stops += 1
             self._report_stop(event)
             if self._stops == self._options.stops:
-                if self._options.address is not None and not self.children:
-                    self._dap.request("disconnect", terminateDebuggee=False)
-                    return False
-                for file in self._options.breakpoints:
-                    set_breakpoints(self._dap, file, [])
+                self._disarm()
         self._dap.request("continue", threadId=event["threadId"])
-        return True
+
+    def _disarm(self) -> None:
+        for file in self._job.breakpoints:
+            set_breakpoints(self._dap, file, [])
+        if self._options.model_breaks:
+            with suppress(*_UNANSWERED):
+                self._ask("configure", breaks=[])
+        if self._options.address is not None:
+            self._dap.events.put(("leave", {}))
 
     def _report_stop(self, event: Body) -> None:
-        frame = self._dap.request("stackTrace", threadId=event["threadId"])["stackFrames"][0]
+        frames = self._dap.request("stackTrace", threadId=event["threadId"])["stackFrames"]
+        frame = frames[0] if frames else {"id": 0, "line": 0, "name": "?"}
+        status = self._status()
+        self._rank = status.get("rank")
+        reason = event.get("description")
+        if event.get("reason") == "exception":
+            reason = ": ".join(filter(None, [event.get("text"), reason]))
         queries = self._options.queries or [("panel", None)]
-        answers = [self._answer(frame["id"], *query) for query in queries]
-        status: Body = {}
-        with suppress(SidecarError, Disconnected):
-            status = self._channel.ask("status") if self._channel else {}
-        stop = {
-            "version": 1,
-            "file": frame.get("source", {}).get("path"),
-            "line": frame["line"],
-            "function": frame["name"],
-            "pid": status.get("pid", self._pid),
-            "rank": status.get("rank"),
-            "answers": answers,
-        }
-        raised = event.get("reason") == "exception"
         self._report.stop(
-            stop, f"{event.get('text')}: {event.get('description')}" if raised else None
+            {
+                "version": 1,
+                "file": frame.get("source", {}).get("path"),
+                "line": frame["line"],
+                "function": frame["name"],
+                "pid": status.get("pid", self._pid),
+                "rank": self._rank,
+                "reason": reason or None,
+                "answers": [self._answer(frame["id"], *query) for query in queries],
+            }
         )
 
     def _answer(self, frame: int, query: str, target: str | None) -> Body:
+        asked = {"frame": frame, "query": query, "target": target, "depth": self._options.depth}
         try:
-            if self._unavailable is not None:
-                raise self._unavailable
-            self._channel = self._channel or Channel(self._dap)
-            depth = self._options.depth
-            return dict(
-                self._channel.ask("outline", frame=frame, query=query, target=target, depth=depth)
-            )
-        except (SidecarError, DebuggerError, wire.BrokenFrame) as error:
+            if query == "compare" and target is not None:
+                own = self._ask("sample", frame=frame, target=target)
+                asked["samples"] = self._job.samples_with(own, target, self._stops, self._rank)
+            return dict(self._ask("outline", **asked))
+        except _UNANSWERED as error:
             reason = str(error)
         row: Body = {"kind": "error", "label": target or query, "detail": reason, "source": None}
         rows = [{**row, "data": {"reason": reason}, "children": []}]
         return {"query": query, "target": target, "rows": rows}
 
+    def _status(self) -> Body:
+        try:
+            return dict(self._ask("status"))
+        except _UNANSWERED:
+            return {}
+
+    def _ask(self, method: str, **params: Any) -> Any:
+        if self._unavailable is not None:
+            raise self._unavailable
+        self._channel = self._channel or Channel(self._dap)
+        return self._channel.ask(method, **params)
+
 
 def begin(dap: DapClient, configuration: Body) -> "Future[Body]":
     """`attach` is answered only after `configurationDone`, so a refusal also posts an event."""
-    dap.request(
+    greeting = dap.send(
         "initialize",
         clientID="torchloupe",
         adapterID="debugpy",
@@ -142,6 +199,9 @@ def begin(dap: DapClient, configuration: Body) -> "Future[Body]":
         linesStartAt1=True,
         columnsStartAt1=True,
     )
+    if not wait([greeting], GREETING_PATIENCE).done:
+        raise DebuggerError(f"no debugger answered within {GREETING_PATIENCE} s")
+    greeting.result()
     attached = dap.send("attach", **configuration)
     attached.add_done_callback(
         lambda done: dap.events.put(("refused", {})) if done.exception() else None

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from math import prod
+from math import isfinite, prod
 from typing import Any
 
 from .rows import Row, note
@@ -86,12 +86,19 @@ def _add_closed(branches: list[_Branch]) -> None:
 def _public(branches: list[_Branch], *, styled: bool = False) -> list[dict[str, Any]]:
     return [
         {
-            **branch.row.public_fields(),
+            **_as_json(branch.row.public_fields()),
             **({"tone": branch.row.tone, "open": branch.open} if styled else {}),
             "children": _public(branch.children, styled=styled),
         }
         for branch in branches
     ]
+
+
+def _as_json(fields: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN or Inf. The row's detail still names them."""
+    data = fields["data"].items()
+    finite = {key: None if type(v) is float and not isfinite(v) else v for key, v in data}
+    return {**fields, "data": finite}
 
 
 def _without_pages(rows: list[Row]) -> Iterator[Row]:

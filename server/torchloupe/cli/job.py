@@ -1,0 +1,26 @@
+"""What the sessions of a program's processes share."""
+
+import threading
+from collections import defaultdict
+from typing import Any
+
+from .options import Options
+from .report import Report
+
+
+class Job:
+    def __init__(self, options: Options, report: Report) -> None:
+        self.options, self.report = options, report
+        self.breakpoints = options.breakpoints
+        self._lock = threading.Lock()
+        self._samples: dict[tuple[str, int], dict[int | None, Any]] = defaultdict(dict)
+
+    def samples_with(self, sample: Any, target: str, stop: int, rank: int | None) -> list[Any]:
+        """This rank's sample of an expression, and those from the other ranks' same stop.
+
+        No rank is kept waiting for another, which may never stop, so the last one sees them all.
+        """
+        with self._lock:
+            samples = self._samples[target, stop]
+            samples[rank] = sample
+            return [{"rank": rank, "sample": each} for rank, each in samples.items()]

@@ -1,0 +1,206 @@
+"""`torchloupe run`, through real debugpy."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.cli import COMMAND, breaks, run_cli, write_program
+from harness.debuggee import PATIENCE
+from harness.rows import of_kind, walk
+from torchloupe.cli.main import main
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "train.py"
+
+
+def test_the_example_prints_its_panel():
+    done = run_cli("run", *breaks(EXAMPLE), EXAMPLE)
+    assert done.status == 0, done.err
+    assert done.out.count("── train.py:") == 1
+    for expected in ("logits  f32[16, 5]", "← model.head", "TwoBranches", "AdamW", "step 2: loss"):
+        assert expected in done.out
+
+
+def test_json_answers_queries_in_order_at_each_stop(tmp_path):
+    program = write_program(
+        tmp_path,
+        """
+        import sys
+        import torch
+
+        layer = torch.nn.Linear(2, 2)
+        layer.register_forward_hook(lambda *_: None)
+        for step in range(3):
+            x = torch.tensor([step, 4.0, float("nan")])
+            y = layer(x[:2])
+            print("running", sys.argv[1:])  # stop
+        sys.exit(5)
+        """,
+        "naïve name.py",
+    )
+    queries = [
+        ("show", "x"),
+        ("hooks", "layer"),
+        ("show", "missing"),
+        ("lineage", "y"),
+        ("whois", "id(layer)"),
+        ("calls", "layer"),
+        ("show", "x[:2] * 2"),
+    ]
+    options = [word for query, target in queries for word in (f"--{query}", target)]
+    done = run_cli("run", "--json", "--stops", 2, *options, *breaks(program), program, "--json")
+    assert done.status == 5
+    assert done.err.count("running ['--json']") == 3
+    assert len(done.stops) == 2
+    for step, stop in enumerate(done.stops):
+        assert [(each["query"], each["target"]) for each in stop["answers"]] == queries
+        where = [stop[key] for key in ("version", "file", "line", "function", "rank", "reason")]
+        assert where == [1, str(program), 10, "<module>", None, None]
+        x, hooks, missing, lineage, whois, _, doubled = (a["rows"] for a in stop["answers"])
+        figures = [x[0]["data"][key] for key in ("shape", "min", "max", "nan", "inf")]
+        assert figures == [[3], step, 4, 1, 0]
+        assert of_kind(hooks, "hook")[0]["data"]["fired"] == step + 1
+        assert "no variable missing" in missing[0]["data"]["reason"]
+        assert lineage[0]["label"] == "layer"
+        assert whois[0]["data"]["names"] == ["layer"]
+        assert doubled[0]["data"]["max"] == 8
+        for row in walk([row for answer in stop["answers"] for row in answer["rows"]]):
+            assert list(row) == ["kind", "label", "detail", "source", "data", "children"]
+
+
+def test_breakpoint_calls_and_uncaught_exceptions_stop_a_module(tmp_path):
+    write_program(
+        tmp_path,
+        """
+        import torch
+
+        def main():
+            a, b = torch.ones(2, 3), torch.ones(4, 5)
+            breakpoint()
+            return torch.nn.functional.linear(a, b)
+
+        main()
+        """,
+    )
+    done = run_cli("run", "--json", "--stops", 9, "-m", "program", cwd=tmp_path)
+    assert done.status == 1
+    called, raised = done.stops
+    assert (called["function"], called["reason"]) == ("main", None)
+    assert (raised["function"], raised["line"]) == ("main", 7)
+    assert raised["reason"].startswith("RuntimeError: mat1 and mat2 shapes")
+    assert [row["label"] for row in of_kind(raised["answers"][0]["rows"], "tensor")] == ["a", "b"]
+
+
+def test_a_program_without_torch_notices_nothing(tmp_path):
+    program = write_program(
+        tmp_path,
+        """
+        import sys
+        path = list(sys.path)
+        print("echo", input())  # stop
+        assert path == sys.path and not {"torch", "msgpack", "torchloupe"} & set(sys.modules)
+        """,
+    )
+    (tmp_path / "input").write_text("typed\n")
+    with (tmp_path / "input").open() as typed:
+        done = run_cli("run", *breaks(program), program, stdin=typed)
+    assert done.status == 0, done.err
+    assert "has not imported torch" in done.out and "echo typed" in done.out
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "message"),
+    [
+        ("print(1)", 3, "never stopped"),
+        ("raise SystemExit(0)", 3, "never stopped"),
+        ("raise SystemExit(7)", 7, ""),
+        ("import os; os.kill(os.getpid(), 9)", 137, ""),
+        ("def broken(:", 1, "SyntaxError"),
+    ],
+)
+def test_the_exit_status(tmp_path, source, status, message):
+    done = run_cli("run", write_program(tmp_path, source))
+    assert done.status == status
+    assert message in done.err
+
+
+def test_a_program_that_exits_in_the_middle_of_a_request(tmp_path):
+    program = write_program(tmp_path, "import os, torch\nx = torch.ones(1)\nprint(x)  # stop")
+    queries = ["--show", "os._exit(9)", "--show", "x"]
+    done = run_cli("run", "--json", *queries, *breaks(program), program)
+    assert done.status == 9
+    for answer in done.stops[0]["answers"]:
+        assert "ended before it answered" in answer["rows"][0]["data"]["reason"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+@pytest.mark.parametrize(
+    ("number", "send"), [(signal.SIGTERM, "kill"), (signal.SIGINT, "killpg")], ids=["kill", "^C"]
+)
+def test_a_signal_lets_the_program_clean_up_and_leaves_nothing_running(tmp_path, number, send):
+    program = write_program(
+        tmp_path,
+        """
+        import os, signal, sys, time
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            print(os.getpid(), flush=True)
+            time.sleep(100)
+        finally:
+            time.sleep(1)
+            print("saved")
+        """,
+    )
+    with subprocess.Popen(
+        [*COMMAND, "run", program],
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        # A shell starts its background jobs with Ctrl+C ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        pid = int(process.stdout.readline())
+        getattr(os, send)(process.pid, number)
+        assert process.wait(PATIENCE) == 128 + number
+        assert "saved" in process.stdout.read()
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run", "name a script"),
+        ("run -m", "name a script"),
+        ("run absent.py", "there is no file absent.py"),
+        ("run --break 0 program.py", "a line from 1 up"),
+        ("run --break program.py program.py", "expected [FILE:]LINE"),
+        ("run --break 9 program.py", "has only 1 lines"),
+        ("run --break absent.py:1 program.py", "cannot read absent.py"),
+        ("run --break 1 -m program", "name the file too"),
+        ("run --break-module head:later program.py", "before, after, backward"),
+        ("run --stops 0 program.py", "from 1 up"),
+        ("run --depth -1 program.py", "from 0 up"),
+        ("run --record all program.py", "invalid choice"),
+        ("run --python absent program.py", "path of a Python interpreter"),
+        ("run --sho program.py", "unrecognized"),
+        ("attach 5678", "expected HOST:PORT"),
+        ("attach localhost:99999", "expected HOST:PORT"),
+    ],
+)
+def test_a_wrong_call(tmp_path, monkeypatch, capsys, arguments, message):
+    write_program(tmp_path, "pass")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit) as raised:
+        main(arguments.split())
+    assert raised.value.code == 2
+    assert message in capsys.readouterr().err
+
+
+def test_the_command_never_imports_torch():
+    check = "import sys, torchloupe.cli.main; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], check=True)
