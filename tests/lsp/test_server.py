@@ -101,6 +101,20 @@ def test_has_hover(editor, result, expected):
     assert editor.at("torchloupe/hasHover", 3, 8) is expected
 
 
+def test_another_cell_of_the_stopped_notebook_has_hovers_on_globals_alone(editor):
+    cell = "vscode-notebook-cell:/project/a.ipynb#"
+    text = "%time w = 1\nw.grad\ndef f(x): x"
+    document = {"uri": f"{cell}0", "languageId": "python", "version": 1, "text": text}
+    editor.send(method="textDocument/didOpen", params={"textDocument": document})
+    editor.stop, editor.results["classify"] = {**STOP, "uri": f"{cell}1"}, True
+    found = [
+        editor.request("torchloupe/hasHover", textDocument={"uri": f"{cell}0"}, position=position)
+        for position in (point(1, 0), point(2, 10))
+    ]
+    assert found == [True, False]
+    assert editor.asked == [("classify", {"expression": "w", "scope": "global"})]
+
+
 def test_target(editor):
     assert editor.at("torchloupe/target", 3, 8) == "y"
     assert editor.at("torchloupe/target", 3, 3) is None

@@ -4,6 +4,7 @@ import { Breakpoints } from "./breakpoints/breakpoints";
 import { registerCommands } from "./commands/commands";
 import { Debuggees } from "./debug/debuggees";
 import { Focus } from "./debug/focus";
+import { nameByRank } from "./debug/ranks";
 import { yieldDebugHover } from "./language/debugHover";
 import { LanguageServer } from "./language/languageServer";
 import { offerMoreRoom } from "./panel/moreRoom";
@@ -31,6 +32,7 @@ export function activate(context: vscode.ExtensionContext): void {
     pictures,
     breakpoints,
     debuggees.onDidStop(() => panel.askAgain("ranks")),
+    debuggees.onDidStop(nameByRank),
     panel.onDidFill(() => void offerMoreRoom(context.globalState)),
     yieldDebugHover(focus, server),
     linkTerminalIds(focus),

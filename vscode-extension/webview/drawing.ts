@@ -1,7 +1,7 @@
 /** Lays a diagram out with dagre, and draws it as SVG. */
 
 import dagre from "@dagrejs/dagre";
-import { baseName } from "../src/debug/pathMappings";
+import { placeText } from "../src/debug/pathMappings";
 import type { Box, Diagram } from "../src/protocol";
 import { svg } from "./dom";
 
@@ -74,7 +74,7 @@ function boxElement(box: Box, place: Rectangle): SVGGElement {
   const whole = corners(place);
   const outline = box.open ? { ...whole, width: widthOf(box), height: 16 } : whole;
   const baseline = outline.y + outline.height / 2 + 4;
-  const source = box.source && `${baseName(box.source.file)}:${box.source.line}`;
+  const source = box.source && placeText(box.source);
   const told = [box.label, box.detail, source, ...box.findings.map(({ message }) => message)];
   const worst = ["error", "warning", "note"].find((severity) =>
     box.findings.some((finding) => finding.severity === severity),

@@ -1,6 +1,6 @@
 /** The page of the lineage graph. */
 
-import { baseName } from "../src/debug/pathMappings";
+import { placeText } from "../src/debug/pathMappings";
 import type { Box } from "../src/protocol";
 import { button, html, svg, themeColour } from "./dom";
 import { drawing } from "./drawing";
@@ -100,7 +100,7 @@ function describe(event: Event): void {
   const box = boxAt(event);
   if (!box) return;
   const { label, detail, source, findings } = box;
-  const link = source && button(`${baseName(source.file)}:${source.line}`, () => goToSource(box));
+  const link = source && button(placeText(source), () => goToSource(box));
   details.replaceChildren(
     html("div", { class: "bar" }, html("span", { class: "name" }, label), detail, link ?? ""),
     ...findings.map(({ severity, message }) => html("div", { class: severity }, `⚠ ${message}`)),

@@ -11,7 +11,7 @@ from torchloupe.lsp import editor
 from torchloupe.lsp.cursor import Expression, expression_at
 from torchloupe.lsp.diagnostics import Diagnostics
 from torchloupe.lsp.editor import Stop
-from torchloupe.lsp.frame import Frame, place_frame
+from torchloupe.lsp.frame import Frame, analyse, place_frame
 from torchloupe.lsp.hints import hint_sites
 
 
@@ -103,10 +103,19 @@ async def _under_cursor(
 
 
 async def _stopped_in(server: LanguageServer, uri: str) -> tuple[Stop, Frame] | None:
-    """The stop and its frame, if it is in this document. Other files have other variables."""
+    """The stop and its frame, if this document has the frame's globals. Other files do not."""
     stop = await editor.current_stop(server)
-    code = await stop.ask("scope") if stop and stop.uri == uri else None
-    if not stop or not code:
+    if not stop or _namespace(stop.uri or "") != _namespace(uri):
         return None
     text = server.workspace.get_text_document(uri).source
+    if stop.uri != uri:
+        return stop, Frame(*analyse(text), scope=None, line=0)
+    code = await stop.ask("scope")
+    if not code:
+        return None
     return stop, place_frame(text, code["function"], code["firstLine"], code["line"])
+
+
+def _namespace(uri: str) -> str:
+    """The cells of a notebook share their globals, and their URIs differ only in the fragment."""
+    return uri.partition("#")[0]

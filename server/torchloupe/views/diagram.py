@@ -1,7 +1,7 @@
 """The folded lineage as boxes and arrows, for the editor to lay out."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 import torch
 
 from .. import wording
+from ..findings.finding import Finding
 from ..inspection import tensors, torch_private
 from ..inspection.graph import Graph, Vertex, graph_carrier
 from ..inspection.objects import is_a, type_name
 from ..inspection.reading import Unreadable, checkpoint
 from ..inspection.sources import Source
+from ..recording.attribution import enclosing
 from ..recording.record import Call
-from . import calls, lineage, producers
+from . import calls, findings, lineage, producers
 from .scene import Scene
 
 MAX_BOXES = 300
@@ -46,7 +48,9 @@ def diagram(scene: Scene, label: str, root: Any, chosen: dict[str, bool]) -> dic
     drawing = _Drawing(scene, _graph_under(scene, root), chosen)
     if is_a(root, torch.Tensor):
         drawing.add_result(label, root)
-    return {"boxes": drawing.boxes, "arrows": drawing.arrows(), "notes": drawing.notes}
+    drawing.mark(findings.listed(scene))
+    boxes, notes = list(drawing.boxes.values()), list(dict.fromkeys(drawing.notes))
+    return {"boxes": boxes, "arrows": drawing.arrows(), "notes": notes}
 
 
 def _graph_under(scene: Scene, root: Any) -> Graph:
@@ -107,13 +111,14 @@ def _open_at_first(top: _Box) -> set[_Box]:
 
 class _Drawing:
     def __init__(self, scene: Scene, graph: Graph, chosen: dict[str, bool]) -> None:
-        self.boxes: list[dict[str, Any]] = []
+        self.boxes: dict[str, dict[str, Any]] = {}
         self.notes = [f"Cut after {len(graph.vertices):,} nodes: {graph.cut}."] if graph.cut else []
         self._scene, self._graph, self._chosen = scene, graph, chosen
         self._attribution = scene.history.attribution(graph)
         for reason, count in Counter(self._attribution.unknown.values()).items():
             self.notes.append(f"No recorded call for {wording.counted(count, 'node')}: {reason}.")
         self._homes: dict[Vertex, str] = {}
+        self._call_boxes: dict[Call, str] = {}
         self._shapes: dict[tuple[str, str], dict[str, None]] = {}
         self._ops: dict[Vertex, str | None] = {}  # Those with a box of their own, and its parent.
         top = _fold(graph.vertices, self._attribution.calls)
@@ -128,11 +133,38 @@ class _Drawing:
         stale = graph_carrier(tensor) is not tensor
         self._shapes[self._homes[self._graph.roots[0]], "result"] = {"a view" * stale: None}
 
+    def mark(self, found: Iterable[Finding]) -> None:
+        for finding in found:
+            mark = {"severity": finding.severity, "message": finding.message}
+            for key in self._boxes_at_fault(finding):
+                self.boxes[key]["findings"].append(mark)
+
     def arrows(self) -> list[dict[str, str]]:
         return [
             {"from": source, "to": target, "label": wording.listed(shapes, 2, ", ")}
             for (source, target), shapes in self._shapes.items()
         ]
+
+    def _boxes_at_fault(self, finding: Finding) -> set[str]:
+        """For each node, leaf or module at fault, its box or the closed one that hides it."""
+        if finding.vertices:
+            return {key for vertex in finding.vertices for key in self._boxes_of(vertex)}
+        culprits = set(map(id, finding.culprits))
+        leaves = [leaf for leaf in self._graph.leaves if id(leaf.variable) in culprits]
+        keys = {key for leaf in leaves for key in self._boxes_of(leaf)}
+        if any(is_a(culprit, torch.nn.Module) for culprit in finding.culprits):
+            keys.update(
+                self._call_boxes.get(call) or self._homes[vertex]
+                for vertex in self._graph.vertices
+                for call in enclosing(self._attribution.calls.get(vertex))
+                if id(call.log.owner()) in culprits
+            )
+        return keys
+
+    def _boxes_of(self, vertex: Vertex) -> list[str]:
+        if vertex in self._homes:
+            return [self._homes[vertex]]
+        return [self._homes[user] for user, _ in self._graph.consumers.get(vertex, ())]
 
     def _add_level(self, level: _Box, parent: str | None) -> None:
         checkpoint()
@@ -143,7 +175,9 @@ class _Drawing:
             stem = self._scene.history.mention(box.call) if box.call else label
             seen[stem] += 1
             key = f"{parent or ''}/{stem}#{seen[stem]}"
-            is_open = bool(box.inside) and self._opens(key, box, label)
+            if box.call is not None:
+                self._call_boxes[box.call] = key
+            is_open = bool(box.inside) and self._opens(key, box)
             self._add(key, parent, kind, label, detail, source, is_open if box.inside else None)
             if is_open:
                 self._add_level(box, key)
@@ -152,11 +186,11 @@ class _Drawing:
             if box.vertex is not None:
                 self._ops[box.vertex] = parent
 
-    def _opens(self, key: str, box: _Box, label: str) -> bool:
+    def _opens(self, key: str, box: _Box) -> bool:
         if not self._chosen.get(key, box in self._at_first):
             return False
         if len(box.inside) > self._room:
-            self.notes.append(f"{label} stays closed: {MAX_BOXES} boxes at most. Close another.")
+            self.notes.append(f"{MAX_BOXES} boxes at most are drawn. Close one to open another.")
             return False
         self._room -= len(box.inside)
         return True
@@ -197,8 +231,7 @@ class _Drawing:
         if is_weight and user not in self._ops:
             return None
         if self._room < -MAX_BOXES:
-            if (note := "There is no room for more leaves.") not in self.notes:
-                self.notes.append(note)
+            self.notes.append("There is no room for more leaves.")
             return None
         self._room -= 1
         key = self._homes[leaf] = f"leaf {len(self.boxes)}"
@@ -218,9 +251,8 @@ class _Drawing:
     ) -> None:
         place = source and {"file": source.file, "line": source.line}
         texts = {"label": label, "detail": detail, "findings": []}
-        self.boxes.append(
-            {"id": key, "parent": parent, "kind": kind, **texts, "source": place, "open": is_open}
-        )
+        state = {"source": place, "open": is_open}
+        self.boxes[key] = {"id": key, "parent": parent, "kind": kind, **texts, **state}
 
 
 def _members(group: _Box) -> list[_Box]:

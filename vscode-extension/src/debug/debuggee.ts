@@ -7,7 +7,8 @@ import { socketCarrier } from "../channel/socketCarrier";
 import { log } from "../log";
 import { expressions, hasCode, messageOf, RequestError } from "../protocol";
 import type { Connected, Loaded, Settings } from "../protocol";
-import { isRelative, readMappings, toLocalPath } from "./pathMappings";
+import { cellWithText } from "./notebookCells";
+import { isCell, isRelative, readMappings, toLocalPath } from "./pathMappings";
 import { VariableScopes } from "./variableScopes";
 
 const ENDED = "The program has ended.";
@@ -71,6 +72,8 @@ export class Debuggee {
 
   /** Where the editor finds a file of the program's machine. */
   async locate(file: string): Promise<vscode.Uri> {
+    const cell = isCell(file) && (await this.findCell(file));
+    if (cell) return cell;
     const mappings = readMappings(this.session.configuration.pathMappings);
     if (mappings.some(isRelative)) this.directory ??= this.evaluate(expressions.workingDirectory);
     return vscode.Uri.file(toLocalPath(file, mappings, (await this.directory) ?? ""));
@@ -101,6 +104,14 @@ export class Debuggee {
 
   private get settings(): Settings {
     return { ...this.sidecar.settings(), ...this.overrides };
+  }
+
+  private async findCell(path: string): Promise<vscode.Uri | undefined> {
+    const args = { source: { path }, sourceReference: 0 };
+    return this.dap<{ content: string }>("source", args).then(
+      ({ content }) => cellWithText(content, this.session),
+      () => undefined,
+    );
   }
 
   private async sendSidecar(): Promise<void> {

@@ -30,7 +30,7 @@ export interface Activity {
 export class Debuggees implements vscode.Disposable {
   private readonly activity = new vscode.EventEmitter<Activity>();
   readonly onActivity = this.activity.event;
-  private readonly stopped = new vscode.EventEmitter<void>();
+  private readonly stopped = new vscode.EventEmitter<Debuggee>();
   /** Fires for any process, selected or not. */
   readonly onDidStop = this.stopped.event;
 
@@ -123,7 +123,7 @@ export class Debuggees implements vscode.Disposable {
       debuggee.load().catch((error: unknown) => log.warn(`Not loaded: ${messageOf(error)}`));
     } else if (event.event === "stopped") {
       debuggee.stoppedThread = (event as DebugProtocol.StoppedEvent).body.threadId;
-      this.stopped.fire();
+      this.stopped.fire(debuggee);
     } else if (event.event === "continued") {
       const { threadId, allThreadsContinued } = (event as DebugProtocol.ContinuedEvent).body;
       this.report(debuggee, "resumed", allThreadsContinued === false ? threadId : undefined);

@@ -1,6 +1,7 @@
 import * as vscode from "vscode";
 import type { Source } from "../protocol";
 import type { Debuggee } from "./debuggee";
+import { isCell } from "./pathMappings";
 
 /** Shows a line of the program's machine in the editor. */
 export async function openSource(
@@ -10,6 +11,7 @@ export async function openSource(
 ): Promise<void> {
   const uri = await debuggee.locate(source.file);
   const document = await vscode.workspace.openTextDocument(uri).then(undefined, () => {
+    if (isCell(source.file)) throw new Error("That cell was changed or removed since it ran.");
     throw new Error(
       `${source.file} cannot be opened here. ` +
         'If the program runs on another machine, add "pathMappings" to its debug configuration.',

@@ -1,3 +1,5 @@
+import type { Source } from "../protocol";
+
 /** An entry of a debugpy configuration's `pathMappings`. */
 export interface PathMapping {
   localRoot: string;
@@ -32,8 +34,13 @@ export function toLocalPath(file: string, mappings: PathMapping[], directory: st
   return file;
 }
 
-export function baseName(file: string): string {
-  return split(file).at(-1) ?? file;
+/** ipykernel names a cell's code by a hash of its text. */
+export function isCell(file: string): boolean {
+  return /[\\/]ipykernel_\d+[\\/]\d+\.py$/.test(file);
+}
+
+export function placeText({ file, line }: Source): string {
+  return `${isCell(file) ? "cell" : split(file).at(-1)}:${line}`;
 }
 
 function split(path: string): string[] {

@@ -36,6 +36,15 @@ export async function compareAcrossRanks(
   });
 }
 
+/** Call Stack knows a child process only by its pid. */
+export async function nameByRank(debuggee: Debuggee): Promise<void> {
+  const { session } = debuggee;
+  if (!session.parentSession || session.name.startsWith("rank ")) return;
+  const name = session.name;
+  const rank = await rankOf(debuggee);
+  if (rank !== null) session.name = `rank ${rank} · ${name}`;
+}
+
 /** A DataLoader worker claims its parent's rank, so each rank is the oldest process that has it. */
 async function ranksOf(own: Debuggee, all: Debuggee[]): Promise<Map<number | null, Debuggee>> {
   const others = all.filter((other) => other !== own && isSameJob(other.session, own.session));

@@ -1,5 +1,5 @@
 import * as vscode from "vscode";
-import { baseName } from "../debug/pathMappings";
+import { placeText } from "../debug/pathMappings";
 import type { Row, Tone } from "../protocol";
 import type { Node } from "./node";
 import { rowUri, toneColour } from "./rowDecorations";
@@ -39,7 +39,7 @@ export function treeItem(node: Node, expanded: boolean): vscode.TreeItem {
   // VS Code keeps the expansion of an id that it knows, so a new default needs a new id.
   item.id = `${node.path}:${Number(row.expandable)}${Number(row.open)}`;
 
-  const place = row.source && `${baseName(row.source.file)}:${row.source.line}`;
+  const place = row.source && placeText(row.source);
   item.description = [row.detail, row.pending && "…", place].filter(Boolean).join("  ");
   const fullPlace = row.source && `${row.source.file}:${row.source.line}`;
   item.tooltip = [row.label, row.detail, fullPlace].filter(Boolean).join("\n");

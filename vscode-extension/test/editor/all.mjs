@@ -11,8 +11,12 @@ import { distilgpt2 } from "./suites/distilgpt2.mjs";
 import { findings } from "./suites/findings.mjs";
 import { firstRun } from "./suites/firstRun.mjs";
 import { lateLoading } from "./suites/lateLoading.mjs";
+import { notebook } from "./suites/notebook.mjs";
 import { pictures } from "./suites/pictures.mjs";
+import { ranks } from "./suites/ranks.mjs";
 import { remote } from "./suites/remote.mjs";
+import { stopping } from "./suites/stopping.mjs";
+import { tracking } from "./suites/tracking.mjs";
 import { workers } from "./suites/workers.mjs";
 import { findTools } from "./tools.mjs";
 
@@ -22,6 +26,10 @@ const SUITES = {
   assorted,
   findings,
   pictures,
+  stopping,
+  tracking,
+  notebook,
+  ranks,
   remote,
   workers,
   distilgpt2,

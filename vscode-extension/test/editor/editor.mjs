@@ -99,6 +99,12 @@ export class Editor {
     await this.page.keyboard.press("F10");
   }
 
+  /** Waits until Call Stack holds these functions, from the top, and no others. */
+  stackIs(...names) {
+    const labels = this.page.locator(".debug-call-stack .stack-frame .label");
+    return until(async () => assert.deepEqual(await labels.allTextContents(), names));
+  }
+
   stopDebugging() {
     return until(async () => {
       const isActive = await this.host(async (vscode) => {
@@ -182,7 +188,9 @@ export class Editor {
 
   /** The source as it is drawn, inlay hints included. */
   async sourceText() {
-    const lines = await this.page.locator(".editor-instance .view-line").allTextContents();
+    const lines = await this.page
+      .locator(":is(.editor-instance, .notebookOverlay) .view-line")
+      .allTextContents();
     return lines
       .join("\n")
       .replace(/[\u00a0\u200a]/g, " ")

@@ -32,6 +32,8 @@ const SETTINGS = {
   "workbench.tree.enableStickyScroll": false,
 };
 
+const CASES = ["nan_in_backward_where.py"];
+
 const CURRENT_FILE = {
   name: "Current File",
   type: "debugpy",
@@ -110,6 +112,8 @@ function writeFiles(root) {
   const workspace = join(root, "project");
   fs.cpSync(join(here, "programs"), workspace, { recursive: true });
   fs.copyFileSync(join(repository, "examples", "train.py"), join(workspace, "train.py"));
+  for (const name of CASES)
+    fs.cpSync(join(repository, "tests", "cases", name), join(workspace, name));
   const driver = join(root, "extensions", "torchloupe-tests.driver-1.0.0");
   fs.cpSync(join(here, "driver"), driver, { recursive: true });
   const configurations = [CURRENT_FILE];

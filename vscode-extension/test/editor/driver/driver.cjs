@@ -16,6 +16,10 @@ exports.activate = (context) => {
           ? new vscode.DebugAdapterServer(connect.port, connect.host)
           : new vscode.DebugAdapterExecutable(python, ["-m", "debugpy.adapter"]),
     }),
+    vscode.debug.registerDebugAdapterDescriptorFactory("Python Kernel Debug Adapter", {
+      createDebugAdapterDescriptor: () =>
+        new vscode.DebugAdapterExecutable(python, [context.asAbsolutePath("kernel.py")]),
+    }),
   );
 
   // The socket lies in a directory that only the user who runs the tests can enter.

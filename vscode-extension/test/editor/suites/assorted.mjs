@@ -148,7 +148,7 @@ export function assorted(editor) {
 
   test("the panel follows the selected frame", async () => {
     await editor.command("workbench.action.debug.stepInto");
-    await panel.shows(/· count/, /holds nothing of PyTorch's/);
+    await panel.shows(/· count/, /^ +x +f32\[9\]/m);
     await editor.command("workbench.action.debug.callStackDown");
     await panel.shows(/· main/, /broken +f32\[2\]/);
   });
