@@ -14,6 +14,7 @@ import torch
 
 from ..inspection import torch_private
 from ..inspection.objects import type_name
+from ..inspection.reading import STRICT
 from ..inspection.torch_private import TORCH_DIRECTORY
 from . import firings, ops
 from .record import MAX_FINISHED_THREADS, RECORD, Call, Log, Site, Tape
@@ -25,6 +26,7 @@ _tracing_state = torch_private.tracing_state
 _grad_enabled = torch.is_grad_enabled
 _inference_mode = torch.is_inference_mode_enabled
 _forward_grad_enabled = torch_private.need("_is_fwd_grad_enabled")
+_set_eval_frame = torch_private.need("_dynamo.eval_frame.set_eval_frame")
 _SEQUENTIAL = torch.nn.Sequential.forward.__code__
 _GLOBAL_PRE_HOOKS = torch_private.global_state("_global_forward_pre_hooks")
 _GLOBAL_HOOKS = torch_private.global_state("_global_forward_hooks")
@@ -46,6 +48,34 @@ def wrap_call(original: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return _call_impl
+
+
+def wrap_make_grads(original: Callable[..., Any]) -> Callable[..., Any]:
+    """For a helper of `backward` and `grad` that is given their roots, just before they run."""
+
+    def _make_grads(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            gradients = original(outputs, *args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        if not torch.compiler.is_compiling() and RECORD.on_backward is not None:
+            tell(RECORD.on_backward, outputs)
+        return gradients
+
+    return _make_grads
+
+
+def tell(listener: Callable[..., None], *arguments: Any) -> None:
+    """Runs a debugger's listener where torch.compile does not see it, and lets nothing escape."""
+    compiler = _set_eval_frame(None)
+    try:
+        listener(*arguments)
+    except Exception:
+        if STRICT:
+            raise
+    finally:
+        _set_eval_frame(compiler)
 
 
 def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
@@ -89,9 +119,11 @@ def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call |
         call.start = _next_sequence()
         tape.calls.append(call)
         tape.current = call
-        return call
     except Exception:
         return None
+    if record.watcher is not None:
+        tell(record.watcher.begins, call, module, args, kwargs)
+    return call
 
 
 def _finish(call: Call | None, module: Any, result: Any) -> None:
@@ -107,6 +139,8 @@ def _finish(call: Call | None, module: Any, result: Any) -> None:
                 call.storage = torch_private.storage_address(result)
     except Exception:
         call.output = "unknown"
+    if RECORD.watcher is not None:
+        tell(RECORD.watcher.ends, call, result)
 
 
 def _fail(call: Call | None, module: Any, error: BaseException) -> None:
@@ -121,6 +155,8 @@ def _fail(call: Call | None, module: Any, error: BaseException) -> None:
                 firings.after_failure(
                     module.__dict__, traceback, issubclass(type(error), Exception)
                 )
+            if RECORD.watcher is not None:
+                tell(RECORD.watcher.ends, call, None)
     except Exception:
         pass
 

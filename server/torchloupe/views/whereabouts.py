@@ -12,7 +12,7 @@ from ..inspection.objects import MISSING, is_a, type_name
 from ..inspection.thread_state import ThreadState
 from ..inspection.whereabouts import Entered, RunningHook
 from ..recording import sketches
-from . import calls, hooks, lineage, objects, producers
+from . import calls, hits, hooks, lineage, objects, producers
 from .rows import Row, fact, guarded, guarded_list, note
 from .scene import Scene
 
@@ -20,6 +20,10 @@ LABEL = "Where am I"
 
 
 def rows(scene: Scene) -> list[Row]:
+    return hits.rows(scene) + _context(scene)
+
+
+def _context(scene: Scene) -> list[Row]:
     """No row where there is nothing to say but "grad on"."""
     snapshot, history = scene.snapshot, scene.history
     if (

@@ -1,0 +1,75 @@
+"""The reason for a stop at a model breakpoint."""
+
+from ..inspection.sources import Source
+from ..recording.history import source_of
+from ..recording.hits import HITS, Hit, ModuleHit, NonFiniteHit
+from ..recording.record import Op
+from . import objects
+from .rows import Row, fact, paged
+from .scene import Scene
+
+_MOMENTS = {"before": "before", "after": "after", "backward": "in the backward of"}
+
+
+def rows(scene: Scene) -> list[Row]:
+    hit = HITS.get(scene.snapshot.thread.ident)
+    if hit is None:
+        return []
+    source: Source | None
+    if isinstance(hit, ModuleHit):
+        data = {"when": hit.moment, "module": hit.name, "call": hit.call.number}
+        source, facts = scene.history.call_site(hit.call), []
+    else:
+        data = {"value": hit.value, "op": hit.op and hit.op.name, "node": hit.node}
+        source, facts = hit.op and source_of(hit.op.site), _origin_rows(scene, hit)
+
+    def value_row(pair: tuple[str, object]) -> Row:
+        label, value = pair
+        return objects.row(scene, label, value, objects.name_of(scene, value))
+
+    return [
+        Row(
+            "context",
+            "Stopped",
+            reason(hit),
+            source,
+            data,
+            children=lambda: facts + paged(hit.values, value_row),
+            open=True,
+            tone="note" if isinstance(hit, ModuleHit) else "warning",
+        )
+    ]
+
+
+def reason(hit: Hit) -> str:
+    if isinstance(hit, ModuleHit):
+        return f"{_MOMENTS[hit.moment]} {hit.name}"
+    if hit.node is None:
+        assert hit.op is not None and hit.blame is not None
+        made_here = hit.blame.op is hit.op and not hit.blame.imported
+        return f"{hit.value} {'from' if made_here else 'reached'} {_op(hit.op)}"
+    node = f"{hit.node}, the backward of {_op(hit.op)}" if hit.op else hit.node
+    return f"{hit.value} {'reached' if hit.arrived else 'from'} {node}"
+
+
+def _op(op: Op) -> str:
+    return f"{op.name} at {source_of(op.site)}"
+
+
+def _origin_rows(scene: Scene, hit: NonFiniteHit) -> list[Row]:
+    found, blame = [], hit.blame
+    if hit.op is not None and hit.op.call is not None:
+        found.append(fact("in", scene.history.mention(hit.op.call), source_of(hit.op.site)))
+    if hit.op is None:
+        found.append(fact("forward line", "unknown: its forward op was not recorded"))
+    if blame is None:
+        return found
+    if blame.imported:
+        found.append(fact("origin", f"no recorded op made it; {_op(blame.op)} was given it"))
+    elif not (blame.op is hit.op if hit.node is None else blame.op.in_backward):
+        text = f"{blame.value} made by {_op(blame.op)}"
+        found.append(fact("origin", text, source_of(blame.op.site)))
+    elif blame.from_inf and blame.cause is not None:
+        text = f"an Inf from {_op(blame.cause.op)}"
+        found.append(fact("origin", text, source_of(blame.cause.op.site)))
+    return found
