@@ -1,9 +1,10 @@
 """Rows, in their JSON form, as text for a terminal."""
 
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
+
+from . import places
 
 # Control characters, and those that break lines or reverse the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -15,7 +16,7 @@ def printable(text: str) -> str:
 
 def place(row: dict[str, Any]) -> str:
     source = row["source"]
-    return f"{os.path.basename(source['file'])}:{source['line']}" if source else ""
+    return places.short(source["file"], source["line"]) if source else ""
 
 
 def lines(rows: list[dict[str, Any]], indent: str = "") -> Iterator[str]:

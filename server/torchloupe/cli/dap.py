@@ -71,7 +71,7 @@ class DapClient:
             self._hang_up()
 
     def _read(self) -> None:
-        with suppress(OSError, ValueError, KeyError), self._reader:
+        with suppress(OSError, ValueError, KeyError, TypeError), self._reader:
             while (message := self._next_message()) is not None:
                 if message["type"] == "event":
                     self.events.put((message["event"], message.get("body") or {}))

@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import Any
 
-from .. import terminal
+from .. import places, terminal
 
 
 class Report:
@@ -34,7 +34,7 @@ class Report:
 
 
 def _text(stop: dict[str, Any]) -> str:
-    place = f"{os.path.basename(stop['file'] or '?')}:{stop['line']} · {stop['function']}"
+    place = f"{places.short(stop['file'] or '?', stop['line'])} · {stop['function']}"
     rank = "" if stop["rank"] is None else f" · rank {stop['rank']}"
     lines = [terminal.printable(f"── {place}{rank} · pid {stop['pid']}")]
     if stop["reason"] is not None:

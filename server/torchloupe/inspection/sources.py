@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from types import CodeType
 
+from .. import places
 from .torch_private import TORCH_DIRECTORY
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -19,7 +20,7 @@ class Source:
     line: int
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"
+        return places.short(self.file, self.line)
 
 
 def at_instruction(code: CodeType, offset: int) -> Source:

@@ -14,7 +14,7 @@ from ..inspection.graph import graph_carrier
 from ..inspection.names import Name
 from ..inspection.objects import MISSING, is_a, type_name
 from ..inspection.reading import Unreadable
-from . import calls, findings, hooks, ids, lineage, objects, tensors
+from . import calls, changes, findings, hooks, ids, lineage, memory, objects, tensors
 from .rows import Row, guarded_list
 from .scene import Scene
 
@@ -57,8 +57,12 @@ QUERIES = {
     "lineage": Query("Lineage of {}", lambda s, t: lineage.rows(s, t.value)),
     "calls": Query("Calls of {}", lambda s, t: calls.rows(s, t.value)),
     "whois": Query("Ids in {}", _whois),
-    "grad": Query("Gradient of {}", lambda s, t: findings.why_no_grad(s, t.value), unfolds=True),
+    "grad": Query(
+        "Gradient of {}", lambda s, t: findings.why_no_grad(s, t.value, t.label), unfolds=True
+    ),
     "findings": Query("", None, findings.rows, "Findings", unfolds=True),
+    "changes": Query("", None, changes.rows, "Changes"),
+    "memory": Query("", None, memory.rows, "Memory"),
 }
 
 
