@@ -72,9 +72,9 @@ class Values:
     def in_forward(self, vertex: Vertex) -> Breach | None:
         """An input for which the op itself returns NaN or Inf."""
         name = vertex.operation
-        if name in ("sqrt", "rsqrt", *_LOGS) or _is_fraction(_exponent(vertex)):
-            if breach := self._find(vertex, "self", lambda x: x < 0, NAN):
-                return breach
+        is_root = name in ("sqrt", "rsqrt", *_LOGS) or _is_fraction(_exponent(vertex))
+        if is_root and (breach := self._find(vertex, "self", lambda x: x < 0, NAN)):
+            return breach
         if name in ("rsqrt", "reciprocal", *_LOGS) or (_exponent(vertex) or 0) < 0:
             return self._find(vertex, "self", lambda x: x == 0, INF)
         if name == "div":

@@ -1,4 +1,4 @@
-"""Where backward makes its first NaN or Inf although the loss is finite: before it runs, or after."""
+"""Where the backward of a finite loss makes its first NaN or Inf: before it runs, or after."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Where a forward pass made its first NaN or Inf: exactly from ops, or else between known values."""
+"""Where forward made its first NaN or Inf: exactly from ops, or else between known values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -191,7 +191,7 @@ def _from_graph(inquiry: Inquiry, tensor: torch.Tensor) -> Origin | None:
 def _suspects(
     inquiry: Inquiry, values: Values, first: Vertex
 ) -> tuple[list[Vertex], Vertex | None]:
-    """The nodes back from this one to outputs that are finite, earliest first; and the last such."""
+    """The nodes back from this one to finite outputs, earliest first; and the last of those."""
     found, clean, pending = {first}, list[Vertex](), [first]
     while pending:
         for source in pending.pop().inputs:

@@ -77,7 +77,8 @@ def _unreached(inquiry: Inquiry, module: nn.Module, held: list[torch.Tensor]) ->
     return Finding(
         "graph-cut" if cause.code != "no-gradient" else cause.code,
         severity,
-        f"{inquiry.listed(held)} get{'s' * (len(held) == 1)} no gradient from {loss}: {cause.text}.",
+        f"{inquiry.listed(held)} get{'s' * (len(held) == 1)} no gradient from {loss}: "
+        f"{cause.text}.",
         cause.remedy,
         [*held, module, *cause.culprits],
         cause.source,

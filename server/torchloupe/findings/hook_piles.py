@@ -91,5 +91,6 @@ def _kept(inquiry: Inquiry, pile: list[Hook]) -> str:
     least = "at least " if len(pile) > MAX_SEARCHED else ""
     through = "They hold"
     if len(selves) > 1:
-        through = f"They keep {len(selves):,} {type_name(next(iter(selves.values())))} objects alive, which hold"
+        kind = type_name(next(iter(selves.values())))
+        through = f"They keep {len(selves):,} {kind} objects alive, which hold"
     return f" {through} {least}{wording.counted(len(kept), 'tensor')} ({wording.byte_size(size)})."

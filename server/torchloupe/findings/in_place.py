@@ -18,6 +18,7 @@ from .inquiry import Inquiry, at, is_scalar
 
 CODE = "modified-in-place"
 
+_FAILED: tuple[Severity, str] = ("error", "Backward failed")
 _ERROR = re.compile(
     r"modified by an inplace operation: \[\S+ \[([\d, ]*)\]\](?:, which is output \d+ of (\S+),)?"
     r" is at version (\d+); expected version (\d+)"
@@ -59,7 +60,7 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
         for changed in _changed(inquiry, vertex):
             fitting = [error for error in errors if error.fits(changed)]
             errors = [error for error in errors if error not in fitting]
-            verdict = ("error", "Backward failed") if fitting else _outlook(inquiry, vertex)
+            verdict = _FAILED if fitting else _outlook(inquiry, vertex)
             if verdict is not None:
                 writer = writers.of_saved(inquiry, vertex, changed.saved, changed.tensor)
                 groups.setdefault((verdict[0], writer.text), []).append(
@@ -183,8 +184,8 @@ def _from_error(inquiry: Inquiry, error: _Error) -> Iterator[Finding]:
     yield Finding(
         CODE,
         "error" if inquiry.raised is not None else "note",
-        f"Backward failed because a {wording.shape(error.shape)} tensor{origin} was saved at version "
-        f"{error.expected} and changed to {error.version}. "
+        f"Backward failed because a {wording.shape(error.shape)} tensor{origin} was saved at "
+        f"version {error.expected} and changed to {error.version}. "
         + (verdict if fitting else "No tensor that the stack reaches fits that."),
         "Stop on the line of the backward call, where the graph is still whole.",
         fitting,

@@ -16,6 +16,7 @@ from ..inspection.finite import Scanner
 from ..inspection.graph import MAX_NODES, Graph, Vertex, graph_carrier
 from ..inspection.objects import class_attribute, is_a, is_atom
 from ..inspection.reading import Unreadable, checkpoint
+from ..inspection.saved import Saved, Stale
 from ..inspection.snapshot import Snapshot
 from ..inspection.sources import Source, is_machinery
 from ..inspection.statements import Body
@@ -49,7 +50,7 @@ class Inquiry:
         self.gaps: dict[str, None] = {}  # What could not be checked, and why.
         self._bodies: dict[CodeType, Body] = {}
         self._under: dict[Vertex, set[Vertex]] = {}
-        self._saved: dict[Vertex, list[saved.Saved]] = {}
+        self._saved: dict[Vertex, list[Saved]] = {}
 
     # Names
 
@@ -289,7 +290,7 @@ class Inquiry:
         return [leaf for leaf in self.graph.leaves if leaf in below]
 
     def is_whole(self, tensor: torch.Tensor) -> bool:
-        """Whether its leaves are all known: the walk ended, and no node hides a graph of its own."""
+        """Whether all its leaves are known: the walk ended, and no node hides a graph."""
         top = self.top(tensor)
         return top is not None and not any(
             vertex in self.graph.frontier or "Checkpoint" in vertex.name
@@ -301,7 +302,7 @@ class Inquiry:
         recorded = self.history.level != "off" and not self.history.late
         return recorded and all(each.sequence <= vertex.sequence for each in self.backwards[-1:])
 
-    def saved(self, vertex: Vertex) -> list[saved.Saved]:
+    def saved(self, vertex: Vertex) -> list[Saved]:
         if vertex not in self._saved:
             checkpoint()
             try:
@@ -311,7 +312,7 @@ class Inquiry:
                 self.gaps[f"saved tensors: {reason}"] = None
         return self._saved[vertex]
 
-    def stale(self, vertex: Vertex) -> list[saved.Stale]:
+    def stale(self, vertex: Vertex) -> list[Stale]:
         return saved.stale_tensors(vertex, self.saved(vertex), lambda view: False)[0]
 
     def call_of(self, vertex: Vertex) -> Call | None:

@@ -48,7 +48,7 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
 
 def _constant_additions(top: Vertex) -> list[Vertex]:
     """Among the scalar sums at the very end of a loss, those with one operand in no graph."""
-    found, pending = [], [top]
+    found, pending = list[Vertex](), [top]
     while pending and len(found) + len(pending) < MAX_TERMS:
         vertex = pending.pop()
         if vertex.operation in _SUMMING and tensors.element_count(vertex.shape(0)) == 1:

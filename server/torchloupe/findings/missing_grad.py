@@ -21,10 +21,11 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
         tests_it = len(statement.following) > 1
         for found in map(frame.resolve, () if tests_it else statement.chains):
             tensor = found.value
-            if found.rest[:1] == ["grad"] and is_a(tensor, torch.Tensor):
-                if tensors.gradient(tensor) is None and not tensors.may_be_stale_view(tensor):
-                    yield explain(inquiry, tensor, found.expression)
-                    return
+            if found.rest[:1] != ["grad"] or not is_a(tensor, torch.Tensor):
+                continue
+            if tensors.gradient(tensor) is None and not tensors.may_be_stale_view(tensor):
+                yield explain(inquiry, tensor, found.expression)
+                return
 
 
 def explain(inquiry: Inquiry, tensor: torch.Tensor, name: str) -> Finding:
@@ -70,7 +71,8 @@ def _cause(inquiry: Inquiry, tensor: torch.Tensor, name: str) -> Cause:
             "Look between backward and zero_grad. torch.autograd.grad never sets .grad.",
         )
     if users:
-        text = f"it leads to {inquiry.listed(t for t, _ in users)}, but to no loss that the stack reaches"
+        results = inquiry.listed(t for t, _ in users)
+        text = f"it leads to {results}, but to no loss that the stack reaches"
         return Cause("no-gradient", text, "Use that result in the loss.", known=False)
     if owner is not None and call is None:
         return gradients.not_called(inquiry, owner, None)

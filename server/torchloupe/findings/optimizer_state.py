@@ -86,9 +86,9 @@ def _misfits(inquiry: Inquiry, optimizer: torch.optim.Optimizer) -> Iterator[_Mi
             continue
         own, given = tensors.describe(slot.parameter), tensors.describe(moment)
         source = by_key.get(loaded_as.get(slot, ""), slot)
-        if given.shape == own.shape and given.device == own.device and source is slot:
-            if given.dtype == own.dtype or key != "exp_avg":
-                continue
+        same_type = given.dtype == own.dtype or key != "exp_avg"  # Only Adam's update minds.
+        if (given.shape, given.device) == (own.shape, own.device) and same_type and source is slot:
+            continue
         holds = f"index {slot.index} is {inquiry.name(slot.parameter)} {wording.shape(own.shape)}"
         if given.shape != own.shape or source is not slot:
             fitting = [source] if source is not slot else by_shape.get(given.shape, [])

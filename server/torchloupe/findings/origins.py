@@ -74,15 +74,15 @@ def of_call(inquiry: Inquiry, call: Call) -> Cause | None:
             [Evidence("called", name, site)],
         )
     held = modules.all_parameters(module)
-    if held and not any(map(tensors.requires_grad, held)):
-        if not any(each.requires_grad for each in tensors_in(call.args, call.kwargs)):
-            return Cause(
-                "no-gradient",
-                f"{name} is frozen and its input does not require grad",
-                f"Call requires_grad_() on the input, or on {name}.",
-                site,
-                [module],
-            )
+    frozen = held and not any(map(tensors.requires_grad, held))
+    if frozen and not any(each.requires_grad for each in tensors_in(call.args, call.kwargs)):
+        return Cause(
+            "no-gradient",
+            f"{name} is frozen and its input does not require grad",
+            f"Call requires_grad_() on the input, or on {name}.",
+            site,
+            [module],
+        )
     return cuts.inside_call(inquiry, call) or _inside_forward(inquiry, call)
 
 

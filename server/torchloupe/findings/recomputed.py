@@ -46,9 +46,9 @@ def _weights(module: nn.Module) -> Iterator[_Weight]:
     for hook in hooks.registered("forward_pre", module):
         if any(derives_from(hook.callable, kind) for kind in _HOOK_CLASSES):
             stored = instance_dict(hook.callable)
-            name = stored.get("name") or stored.get("_tensor_name")
+            name = str(stored.get("name") or stored.get("_tensor_name"))
             held = [m.value for m in modules.parameters(module) if m.key.startswith(f"{name}_")]
-            yield _Weight(module, str(name), hook.callable, held)
+            yield _Weight(module, name, hook.callable, held)
 
 
 def _was_written(weight: _Weight) -> bool:
@@ -145,8 +145,8 @@ def statistics(inquiry: Inquiry) -> Iterator[Finding]:
         yield Finding(
             "checkpointed-batch-norm",
             "note",
-            f"{inquiry.listed(twice)} ran twice for one batch: in the forward pass, and again inside "
-            "backward to rebuild a checkpoint's activations. Running statistics, "
+            f"{inquiry.listed(twice)} ran twice for one batch: in the forward pass, and again "
+            "inside backward to rebuild a checkpoint's activations. Running statistics, "
             "num_batches_tracked and forward hooks count both.",
             "Keep batch norm outside the checkpoint, or lower its momentum to make up for it.",
             twice,

@@ -44,7 +44,7 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
 
 def _untied(inquiry: Inquiry, tie: Tie) -> tuple[torch.Tensor, torch.Tensor] | None:
     module, second = tie.second.module(), registrations.holder(tie.second)
-    if id(second) not in inquiry.parameters:
+    if module is None or id(second) not in inquiry.parameters:
         return None
     first = _by_spelling(inquiry, tie, module)
     first = registrations.holder(tie.first) if first is None else first

@@ -24,9 +24,10 @@ def parameters(inquiry: Inquiry) -> Iterator[Finding]:
     told = {id(p) for each in unregistered.hidden(inquiry) for p in each.parameters}
     by_model: dict[int, list[torch.Tensor]] = {}
     for key, parameter in inquiry.parameters.items():
-        if key in inquiry.with_gradient and key not in inquiry.holders and key not in told:
-            if _is_being_trained(inquiry, parameter) and not _is_updated_otherwise(parameter):
-                by_model.setdefault(id(inquiry.model_of(parameter)), []).append(parameter)
+        if key not in inquiry.with_gradient or key in inquiry.holders or key in told:
+            continue
+        if _is_being_trained(inquiry, parameter) and not _is_updated_otherwise(parameter):
+            by_model.setdefault(id(inquiry.model_of(parameter)), []).append(parameter)
     for held in by_model.values():
         if not _has_master_copies(inquiry, held):
             yield _unheld(inquiry, held)
@@ -204,8 +205,8 @@ def _orphaned(inquiry: Inquiry, optimizer: torch.optim.Optimizer, stale: list[Sl
         f"Slot {numbers} of {name} still holds a replaced {shapes} parameter, which belongs to no "
         "module and gets no gradient."
         if one
-        else f"Slots {numbers} of {name} still hold replaced parameters ({shapes}), which belong to "
-        "no module and get no gradient.",
+        else f"Slots {numbers} of {name} still hold replaced parameters ({shapes}), which belong "
+        "to no module and get no gradient.",
         f"Create {name} after the model is complete.",
         [optimizer, *kept],
         inquiry.step_source(optimizer),

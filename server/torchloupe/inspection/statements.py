@@ -120,7 +120,7 @@ class Body:
     def must_reach(
         self, starts: list[Statement], goal: Statement, spoils: Callable[[Statement], bool]
     ) -> bool:
-        """Whether every way on that raises nothing meets the goal before anything that spoils it."""
+        """Whether every way on that raises nothing meets the goal before what spoils it."""
         seen, pending, reached = set(), list(starts), False
         while pending:
             statement = pending.pop()

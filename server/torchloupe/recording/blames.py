@@ -31,13 +31,13 @@ def examine(
     outputs: list[torch.Tensor],
     written: list[torch.Tensor],
 ) -> Blame | None:
-    """Returns the blame if this op is the first to have made its NaN or Inf."""
+    """The blame for its first result that holds NaN or Inf, whichever op made that."""
     blames, name = RECORD.blames, schema.name
     if not schema.computes and name not in _IMPORTING:
         return None
     first = None
     for tensor in written or outputs:
-        value = None if name.startswith(_UNINITIALISED) else _non_finite(tensor)
+        value = None if name.startswith(_UNINITIALISED) else non_finite(tensor)
         if value is None:
             if blames and not (written and torch_private.is_view(tensor)):
                 blames.pop(_storage(tensor), None)
@@ -48,7 +48,7 @@ def examine(
         if len(blames) >= MAX_BLAMES:
             blames.pop(next(iter(blames)), None)
         blames[_storage(tensor)] = blame
-        first = first or (blame if blame.op is op else None)
+        first = first or blame
     return first
 
 
@@ -63,7 +63,7 @@ def _blame(
         known = RECORD.blames.get(_storage(tensor))
         if _storage(tensor) in overwritten:
             causes += [(known.value, known)] if known is not None else []
-        elif (held := _non_finite(tensor)) is not None:
+        elif (held := non_finite(tensor)) is not None:
             causes.append((held, known))
     causes.sort(key=lambda cause: (cause[0] != "NaN", cause[1] is None or cause[1].deliberate))
     held, cause = causes[0] if causes else (None, None)
@@ -91,7 +91,7 @@ def _running_node() -> tuple[str, int] | None:
     return name.rpartition("::")[2], torch_private.sequence_number(node)
 
 
-def _non_finite(tensor: torch.Tensor) -> str | None:
+def non_finite(tensor: torch.Tensor) -> str | None:
     if tensor.dtype not in _SUMMABLE or tensor.layout is not torch.strided:
         return None
     if not tensor.is_cpu and (

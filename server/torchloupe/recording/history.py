@@ -14,7 +14,7 @@ from ..inspection.snapshot import Snapshot
 from ..inspection.sources import Source, at_instruction, is_library, is_torch
 from .attribution import Attribution, Timeline, attribute, enclosing
 from .op_history import OpHistory
-from .record import RECORD, Call, Log, Site, Story
+from .record import RECORD, Call, Log, Site, Step, Story
 
 _GLANCES = (12, 200)
 _COUNTED = ("forward_pre", "forward", "backward_pre", "backward", "step_pre", "step_post")
@@ -205,7 +205,7 @@ class History:
         return total
 
     @cached_property
-    def steps(self) -> list[tuple[torch.optim.Optimizer, Any]]:
+    def steps(self) -> list[tuple[torch.optim.Optimizer, Step]]:
         """The recent steps of optimizers that still live, oldest first."""
         found = [(step.log.owner(), step) for step in list(RECORD.steps)]
         return [(optimizer, step) for optimizer, step in found if optimizer is not None]

@@ -12,7 +12,7 @@ import torch
 from ..inspection import torch_private
 from ..inspection.torch_private import dispatch
 from . import blames, firings
-from .record import MAX_OPS, RECORD, Op, Tape
+from .record import MAX_OPS, RECORD, Blame, Op, Tape
 
 _Tensor = torch.Tensor
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -20,7 +20,7 @@ _storage = torch_private.storage_address
 _schemas: dict[int, tuple[Any, dispatch.Schema]] = {}
 
 
-class _Watcher(dispatch.Mode):
+class _Watcher(dispatch.Mode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
@@ -36,15 +36,15 @@ class _Watcher(dispatch.Mode):
             raise
         try:
             with torch_private.without_torch_function():
-                blame = _note(func, args, kwargs, result, sequence)
+                op, blame = _note(func, args, kwargs, result, sequence)
         except Exception:
             return result
         if blame is not None and not blame.deliberate and RECORD.on_non_finite is not None:
-            RECORD.on_non_finite(blame, args, result)
+            RECORD.on_non_finite(op, blame, args, result)
         return result
 
 
-def _note(func: Any, args: Any, kwargs: Any, result: Any, sequence: int) -> Any:
+def _note(func: Any, args: Any, kwargs: Any, result: Any, sequence: int) -> tuple[Op, Blame | None]:
     record = RECORD
     known = _schemas.get(id(func))
     if known is None:
@@ -66,7 +66,7 @@ def _note(func: Any, args: Any, kwargs: Any, result: Any, sequence: int) -> Any:
             record.makers.pop(id(tensor), None)
     else:
         _link(op, inputs, outputs, written)
-    return blames.examine(op, schema, (*args, *kwargs.values()), inputs, outputs, written)
+    return op, blames.examine(op, schema, (*args, *kwargs.values()), inputs, outputs, written)
 
 
 def _link(op: Op, inputs: list[Any], outputs: list[Any], written: list[Any]) -> None:
@@ -84,8 +84,8 @@ def _link(op: Op, inputs: list[Any], outputs: list[Any], written: list[Any]) -> 
             sources.append(writer)
     op.sources = tuple(sources)
     op.writes = tuple(filter(None, map(_storage, written)))
-    for storage in op.writes:
-        writers[storage] = op.time
+    for changed in op.writes:
+        writers[changed] = op.time
     op.outputs = tuple(map(id, outputs))
     op.discrete = bool(outputs) and not any(
         each.is_floating_point() or each.is_complex() for each in outputs

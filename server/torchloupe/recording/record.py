@@ -26,14 +26,13 @@ Site = tuple[CodeType, int]  # Code, and the offset of an instruction in it.
 class Log:
     """How often one module or optimizer has run."""
 
-    __slots__ = ("born", "breaks", "last", "owner", "runs", "type_name", "used")
+    __slots__ = ("born", "last", "owner", "runs", "type_name", "used")
 
     def __init__(self, owner: "weakref.ref[Any]", type_name: str) -> None:
         self.owner = owner
         self.type_name = type_name
         self.runs = 0
         self.last = -1  # The time at which it last ran.
-        self.breaks: Any = None  # What model breakpoints have worked out about it.
         self.born: int | None = None  # The time at which an optimizer was made.
         self.used = False  # Whether any step of an optimizer has had a gradient to apply.
 
@@ -181,9 +180,11 @@ class Record:
         self.clock = itertools.count()
         self.watched: dict[int, Tape] = {}  # The threads that have the dispatch mode, by ident.
         self.release: Callable[[], None] | None = None  # To call once no thread has it.
-        # For model breakpoints. The second is called with a Blame, the op's arguments and result.
+        # For a debugger: what sees each module call, each backward's roots, and each op whose
+        # result holds a NaN or an Inf (the op, the blame, its arguments and its result).
         self.watcher: Any = None
-        self.on_non_finite: Callable[[Blame, Any, Any], None] | None = None
+        self.on_backward: Callable[[Any], None] | None = None
+        self.on_non_finite: Callable[[Op, Blame, Any, Any], None] | None = None
         self.clear()
 
     def clear(self) -> None:

@@ -24,13 +24,14 @@ _PATCHES: list[tuple[object, str, Callable[[Any], Any]]] = [
     (torch.optim.Optimizer, "_optimizer_step_code", steps.wrap_step_marker),
     (torch.optim.Optimizer, "_patch_step_function", steps.wrap_birth_marker),
     (torch.autograd, "_tensor_or_tensors_to_tuple", steps.wrap_backward_marker),
+    (torch.autograd, "_make_grads", calls.wrap_make_grads),
 ]
 
 
 def choose_level(level: str) -> None:
     """For the program's own call, which outranks a debugger's setting."""
     _set_level(level, late=torch_private.next_sequence_number() > 0)
-    _watch_this_thread()
+    watch_this_thread()
     RECORD.chosen_by_program = True
 
 
@@ -42,10 +43,10 @@ def suggest_level(level: str, *, late: bool) -> None:
     if not RECORD.chosen_by_program:
         _set_level(level, late=late)
         if not late:
-            _watch_this_thread()
+            watch_this_thread()
 
 
-def _watch_this_thread() -> None:
+def watch_this_thread() -> None:
     if RECORD.level == "ops" and calls.tape_of_this_thread().ops is None:
         ops.watch_this_thread(calls.tape_of_this_thread())
 

@@ -43,7 +43,7 @@ def rows(scene: Scene) -> list[Row]:
     report, found = _report(scene), listed(scene)
     made = [_row(scene, finding) for finding in found] or [note("No findings")]
     if silenced := len(report.findings) - len(found):
-        made.append(note(f"{silenced} silenced", "by the setting torchloupe.findings.silence"))
+        made.append(note(f"{silenced} silenced", "by the setting torchloupe.silencedFindings"))
     return made + [note("Not checked", gap) for gap in report.gaps]
 
 
@@ -126,7 +126,7 @@ def _name(scene: Scene, culprit: Any) -> str | None:
     if type(culprit) is str:
         return culprit
     name = scene.names.best(culprit)
-    return name and name.expression
+    return None if name is None else name.expression
 
 
 def _evidence_row(scene: Scene, evidence: Evidence) -> Row:

@@ -11,7 +11,7 @@ depth: Callable[[], int] = _C._len_torch_dispatch_stack
 without_modes: Callable[[], Any] = _C._DisableTorchDispatch
 
 
-class Mode(TorchDispatchMode):
+class Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """A mode that torch.compile and higher-order operators tolerate, where this torch lets it."""
 
     supports_higher_order_operators = True

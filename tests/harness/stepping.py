@@ -1,0 +1,73 @@
+"""The findings at the lines of a program that runs in the test's own process."""
+
+import gc
+import sys
+import textwrap
+from dataclasses import dataclass
+from itertools import takewhile
+
+import torchloupe
+from torchloupe.inspection import scopes, thread_state, torch_private
+from torchloupe.inspection.snapshot import Snapshot
+from torchloupe.threads import start_hidden
+from torchloupe.views import outline, queries
+from torchloupe.views.scene import Scene
+
+PRELUDE = "import copy, torch; from torch import nn; import torch.nn.functional as F"
+
+
+@dataclass
+class Stop:
+    line: str
+    rows: list
+
+    @property
+    def findings(self):
+        return [row for row in self.rows if row["kind"] == "finding"]
+
+    @property
+    def alarms(self):
+        return [row for row in self.findings if row["data"]["severity"] != "note"]
+
+
+def stops(source, *, level="modules", every_line=False, query="findings", target=None):
+    """One for each time that a line ending in `# stop` is reached, or any line."""
+    lines = [PRELUDE, "torch.manual_seed(0)", *textwrap.dedent(source).splitlines()]
+    found, failures = [], []
+
+    def look(frame):
+        stack = list(takewhile(lambda f: f.f_code is not stops.__code__, scopes.stack(frame)))
+        thread = thread_state.of_this_thread()
+
+        def work():
+            try:
+                with torch_private.quiet():
+                    rows = queries.answer(Scene(Snapshot(frame, stack, thread)), query, target)[1]
+                    found.append(Stop(lines[frame.f_lineno - 1], outline.unfold(rows, 0)))
+            except Exception as error:
+                failures.append(error)
+
+        start_hidden("test", work).join()
+
+    def trace(frame, event, _):
+        if frame.f_code.co_filename != "program.py":
+            return None
+        if event == "line" and (every_line or lines[frame.f_lineno - 1].endswith("# stop")):
+            look(frame)
+        return trace
+
+    code = compile("\n".join(lines), "program.py", "exec")
+    gc.collect()  # The optimizers of earlier programs would count as this one's.
+    torchloupe.record(level)
+    # As under a debugger, which begins recording with the program.
+    sys.modules["torchloupe.recording.record"].RECORD.late = False
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        exec(code, {"__name__": "__main__"})
+    finally:
+        sys.settrace(previous)
+        torchloupe.record("off")
+    if failures:
+        raise failures[0]
+    return found
