@@ -96,6 +96,40 @@ def test_inputs_of_one_shape_are_told_apart_only_with_evidence():
     assert links("model.q") == ["← an argument of model", "→ model.mix through tanh"]
 
 
+def test_op_recording_tells_inputs_of_one_shape_apart(record):
+    record("ops")
+    model = Attend()
+    out = model(torch.randn(2, 3))
+    assert links("model.mix")[:2] == ["← model.q through tanh", "← model.k through relu"]
+
+
+def test_a_recurrent_cells_states_are_told_from_its_input():
+    def unroll(self, x):
+        x, state = self.embed(x), None
+        for at in range(2):
+            state = self.cell(x[at], state)
+        return self.head(state[0])
+
+    model = Runs(unroll, embed=nn.Linear(3, 3), cell=nn.LSTMCell(3, 3), head=nn.Linear(3, 1))
+    out = model(torch.randn(2, 1, 3))
+    assert links("model.cell", 1)[:4] == [
+        *("← model.embed through select", "← model.cell #1", "← model.cell #1", "→ model.head"),
+    ]
+    assert "model.head" not in links("model.cell", 1)[4]
+
+
+def test_a_module_that_returns_its_input_has_links_too():
+    def forward(self, x):
+        x = self.drop(self.a(x))
+        return self.b(self.skip(x.relu()))
+
+    layers = {"a": nn.Linear(2, 2), "drop": nn.Dropout(), "skip": nn.Identity()}
+    model = Runs(forward, **layers, b=nn.Linear(2, 2)).eval()
+    out = model(torch.randn(2))
+    assert links("model.drop") == ["← model.a", "→ model.b through relu"]
+    assert links("model.skip") == ["← model.a through relu", "→ model.b"]
+
+
 def test_a_residual_output_has_two_consumers():
     def residual(self, x):
         x = self.a(x)

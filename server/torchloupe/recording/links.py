@@ -45,47 +45,85 @@ class CallLinks:
         self._around = set(enclosing(call))
 
     def feeders(self, tensor: TensorSketch) -> Links:
-        if (recorded := flows.feeders(self._history, self._call, tensor)) is not None:
-            return _from_ops(recorded)
+        return self._best(tensor, self._feeders, flows.feeders)
+
+    def consumers(self, tensor: TensorSketch) -> Links:
+        return self._best(tensor, self._consumers, flows.consumers)
+
+    def _best(
+        self,
+        tensor: TensorSketch,
+        without_ops: Callable[[TensorSketch], Links],
+        with_ops: Callable[[History, Call, TensorSketch], list[flows.Flow] | None],
+    ) -> Links:
+        """A graph also shows leaves and named results, so ops are asked where it leaves doubt."""
+        found = without_ops(tensor)
+        if tensor.requires_grad and self._call.grad and not (found.ambiguous or found.unknown):
+            return found
+        recorded = with_ops(self._history, self._call, tensor)
+        return found if recorded is None else Links([Link(c, through=ops) for c, ops in recorded])
+
+    def _feeders(self, tensor: TensorSketch) -> Links:
         handed = handed_by(self._history, self._call, tensor)
         if handed is not None:
             return Links([Link(handed)])
-        if tensor.requires_grad and self._own:
-            ports, ambiguous = self._entries_for(tensor)
-            if ports:
-                found = self._trace(ports, lambda v: v.inputs, backwards=True)
-                return Links(found.links, ambiguous, found.unknown)
+        if found := self._feeders_in_graph(tensor):
+            return found
         given = [c for c in enclosing(self._call.parent) if tensor in tensors_in(c.args, c.kwargs)]
         if given:
             return Links(argument_of=given[-1])
         return Links(unknown=self._why_unknown(tensor))
 
-    def consumers(self, tensor: TensorSketch) -> Links:
-        if (recorded := flows.consumers(self._history, self._call, tensor)) is not None:
-            return _from_ops(recorded)
+    def _feeders_in_graph(self, tensor: TensorSketch) -> Links | None:
+        if not tensor.requires_grad:
+            return None
+        if self._passes_on(tensor):  # Then the graph shows it entering the call that took it next.
+            takers = _handed_to(self._history, self._call, tensor)[0]
+            candidates = (CallLinks(self._history, taker) for taker in takers)
+            user = next((each for each in candidates if each._own), self)
+        else:
+            user = self
+        ports, ambiguous = user._entries_for(tensor) if user._own else ([], False)
+        if not ports:
+            return None
+        found = self._trace(ports, lambda vertex: vertex.inputs, backwards=True)
+        return Links(found.links, ambiguous, found.unknown)
+
+    def _passes_on(self, tensor: TensorSketch) -> bool:
+        """Whether the call returned this very input, as Identity does, and Dropout in eval mode."""
+        return tensor in self._inputs and tensor in self._outputs
+
+    def _consumers(self, tensor: TensorSketch) -> Links:
         takers, complete = _handed_to(self._history, self._call, tensor)
         handed = [Link(call) for call in takers]
-        if complete or not (tensor.requires_grad and self._own):
+        maker = self
+        while maker._passes_on(tensor) and (call := handed_by(self._history, maker._call, tensor)):
+            maker = CallLinks(self._history, call)
+        if complete or not (tensor.requires_grad and maker._own) or maker._passes_on(tensor):
             return Links(handed, unknown=None if complete else self._why_unknown(tensor))
         consumers = self._graph.consumers
-        ports = [port for port in self._exits if port[0].shape(port[1]) == tensor.shape]
+        ports = [port for port in maker._exits if port[0].shape(port[1]) == tensor.shape]
         alike = {
-            each.id for each in self._outputs if each.requires_grad and each.shape == tensor.shape
+            each.id for each in maker._outputs if each.requires_grad and each.shape == tensor.shape
         }
         readers = [
             (reader, 0)
             for vertex, number in ports
             for reader, used in consumers.get(vertex, ())
-            if used == number and reader not in self._own
+            if used == number and reader not in maker._own
+            if maker is self or reader.sequence >= (self._call.end or 0)
         ]
         found = self._trace(
             readers, lambda v: [reader for reader, _ in consumers.get(v, ())], backwards=False
         )
         known = {link.call for link in handed}
         rest = [link for link in found.links if link.call not in known]
-        ambiguous = bool(rest) and (len(alike) > 1 or len(ports) > 1)
+        # A direct edge into a call is of whichever outputs that call was given.
+        given = {link: _given(link, alike) for link in rest}
+        rest = [link for link in rest if tensor.id in (given[link] or alike)]
+        ambiguous = not all(map(given.get, rest)) and (len(alike) > 1 or len(ports) > 1)
         if not handed and not rest:
-            rest = [Link(tensor=each) for each in self._still_held(tensor)]
+            rest = [Link(tensor=each) for each in maker._still_held(tensor)]
         nothing = None if handed or rest else "no graph that the stack reaches has used it"
         return Links(handed + rest, ambiguous, found.unknown or nothing)
 
@@ -139,12 +177,20 @@ class CallLinks:
         if len(claimed[tensor.id]) == 1:
             return claimed[tensor.id], False
         taken = [port for each in claimed.values() for port in each]
+        # An input that is known to be another call's output explains an edge from that call.
+        handed = {t.id: handed_by(self._history, self._call, t) for t in alike if t != tensor}
+        makers = self._history.attribution(self._graph).calls
+        origins = [*handed.values(), *(self._peer(makers.get(vertex)) for vertex, _ in taken)]
+        explained = {call for call in origins if call and tensor not in tensors_in(call.output)}
         ports = [
             port
             for port in ports
-            if port not in taken and not is_a(port[0].variable, torch.nn.Parameter)
+            if port not in taken
+            and not is_a(port[0].variable, torch.nn.Parameter)
+            and explained.isdisjoint(enclosing(makers.get(port[0])))
         ]
-        return ports, len(ports) > 1 or sum(not each for each in claimed.values()) > 1
+        rivals = [key for key, each in claimed.items() if not each and not handed.get(key)]
+        return ports, len(ports) > 1 or len(rivals) > 1
 
     def _carries(self, port: _Port, tensor: TensorSketch) -> bool:
         """Whether the edge comes from a tensor that had the input's id when the call used it."""
@@ -174,11 +220,11 @@ class CallLinks:
             if vertex in seen:
                 continue
             seen.add(vertex)
-            peers = [c for c in enclosing(attribution.calls.get(vertex)) if c not in self._around]
+            peer = self._peer(attribution.calls.get(vertex))
             if vertex.variable is not None:
                 found.setdefault(vertex, Link(tensor=vertex.variable, through=through))
-            elif peers:
-                found.setdefault(peers[-1], Link(peers[-1], through=through))
+            elif peer:
+                found.setdefault(peer, Link(peer, through=through))
             elif vertex in attribution.unknown or (backwards and vertex in self._graph.frontier):
                 unknown = attribution.unknown.get(vertex) or self._graph.cut
             else:
@@ -192,14 +238,22 @@ class CallLinks:
                     found.setdefault(vertex, Link(tensor=named, through=through))
         return Links(list(found.values()), unknown=unknown)
 
+    def _peer(self, call: Call | None) -> Call | None:
+        """The outermost call around that one which is not also around this."""
+        return next((c for c in [*enclosing(call)][::-1] if c not in self._around), None)
+
     def _why_unknown(self, tensor: TensorSketch) -> str:
         if not tensor.requires_grad or not self._call.grad:
             return "it is in no graph; op recording can follow it"
+        if self._passes_on(tensor):
+            return "the call returned its input, so no graph shows it; op recording can follow it"
         return self._graph.cut or "no graph that the stack reaches shows it"
 
 
-def _from_ops(recorded: list[flows.Flow]) -> Links:
-    return Links([Link(call, through=through) for call, through in recorded])
+def _given(link: Link, ids: set[int]) -> set[int]:
+    if link.call is None or link.through:
+        return set()
+    return ids & {tensor.id for tensor in tensors_in(link.call.args, link.call.kwargs)}
 
 
 def handed_by(history: History, call: Call, tensor: TensorSketch) -> Call | None:
