@@ -37,6 +37,7 @@ def test_queries_about_the_whole_process():
     assert "on model[1]" in str(torchloupe.hooks())
     found = of_kind(torchloupe.findings().to_dict()["rows"], "finding")
     assert any("model[0].weight" in row["data"]["names"] for row in found)
+    assert torchloupe.findings().to_dict()["rows"]  # Still the function, not the subpackage.
     assert "model" in str(torchloupe.memory())
 
 

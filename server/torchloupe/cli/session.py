@@ -121,16 +121,19 @@ class Session:
             child._dap.events.put(("leave", {}))
         for thread in self._threads:
             thread.join()
-        self._dap.request("disconnect", terminateDebuggee=False)
+        with suppress(DebuggerError):  # The program may have ended by now.
+            self._dap.request("disconnect", terminateDebuggee=False)
 
     def _stopped(self, event: Body) -> None:
         exits = event.get("reason") == "exception" and event.get("text") == "SystemExit"
         if self._stops < self._options.stops and not exits:
             self._stops += 1
-            self._report_stop(event)
-            if self._stops == self._options.stops:
-                self._disarm()
-        self._dap.request("continue", threadId=event["threadId"])
+            # The debugger refuses these if the program dies meanwhile, and then ends the session.
+            with suppress(DebuggerError):
+                self._report_stop(event)
+                if self._stops == self._options.stops:
+                    self._disarm()
+        self._dap.send("continue", threadId=event["threadId"])
 
     def _disarm(self) -> None:
         for file in self._job.breakpoints:

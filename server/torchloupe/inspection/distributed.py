@@ -21,6 +21,12 @@ def rank() -> int | None:
     return int(given) if given.isdecimal() and "WORLD_SIZE" in os.environ else None
 
 
+def worker() -> int | None:
+    """Which of a DataLoader's workers this process is. A worker has its parent's rank."""
+    info = torch.utils.data.get_worker_info()
+    return None if info is None else info.id
+
+
 def replicas(candidates: Iterable[nn.Module]) -> dict[int, list[int]]:
     """For each parameter that DDP keeps in step, by id: the ranks that hold a replica of it."""
     found: dict[int, list[int]] = {}

@@ -201,9 +201,9 @@ def _named_by(scene: Scene, path: str) -> Any:
     return None
 
 
-def in_scope(scene: Scene) -> list[Row]:
+def in_scope(scene: Scene, visible: dict[str, Any]) -> list[Row]:
     """Variables that hold ids, as numbers, as items or as keys."""
-    variables = [(Name(name), value) for name, value in scene.snapshot.scope.visible.items()]
+    variables = [(Name(name), value) for name, value in visible.items()]
     if (owner := scene.snapshot.scope.locals.get("self")) is not None:
         stored = members.plain_attributes(owner).items()
         variables += [(Name(f"self.{key}"), value) for key, value in stored if key.isidentifier()]

@@ -12,6 +12,7 @@ from ..inspection.holdings import Path
 from ..inspection.members import Via
 from ..inspection.names import Name
 from ..inspection.objects import is_a, is_atom
+from ..inspection.scopes import Scope, is_ipython_history
 from ..inspection.sources import is_library
 from . import findings, ids, objects, whereabouts
 from .rows import Row, guarded_list, paged, section
@@ -33,16 +34,15 @@ class _Entry:
 
 def title(scene: Scene) -> str:
     scope = scene.snapshot.scope
-    ranked = [] if (own := distributed.rank()) is None else [f"rank {own}"]
+    roles = {"rank": distributed.rank(), "DataLoader worker": distributed.worker()}
+    process = [f"{role} {number}" for role, number in roles.items() if number is not None]
     modes = whereabouts.modes(scene.snapshot.thread)
-    return " · ".join([*ranked, str(scope.source), scope.function, *modes])
+    return " · ".join([*process, str(scope.source), scope.function, *modes])
 
 
 def rows(scene: Scene) -> list[Row]:
     found: dict[str, list[_Entry]] = {label: [] for label in _SECTIONS}
-    scope = scene.snapshot.scope
-    # A library's globals are constants and registries, not the user's data.
-    variables = scope.locals if is_library(scope.source.file) else scope.visible
+    variables = _variables(scene.snapshot.scope)
     direct = {id(value) for value in variables.values()}
     for variable, value in variables.items():
         if holdings.is_torch_object(value):
@@ -54,12 +54,21 @@ def rows(scene: Scene) -> list[Row]:
             for label, entry in _inside(Name(variable), value, direct):
                 found[label].append(entry)
     sections = [_section(scene, label, entries) for label, entries in found.items() if entries]
-    if in_scope := guarded_list("Ids in scope", lambda: ids.in_scope(scene)):
+    if in_scope := guarded_list("Ids in scope", lambda: ids.in_scope(scene, variables)):
         sections.append(section("Ids in scope", lambda: in_scope, open=True))
     inside_something = scene.snapshot.thread.running_node is not None or scene.history.open_calls
     context = guarded_list("Where am I", lambda: whereabouts.rows(scene))
     matters = sections or inside_something or any(row.open for row in context)
     return [*(context if matters else []), findings.section(scene), *sections]
+
+
+def _variables(scope: Scope) -> dict[str, Any]:
+    # A library's globals are constants and registries, not the user's data.
+    variables = scope.locals if is_library(scope.source.file) else scope.visible
+    if "_oh" not in scope.globals:
+        return variables
+    # IPython keeps each cell's value under four names or so.
+    return {name: value for name, value in variables.items() if not is_ipython_history(name)}
 
 
 def _section_of(value: Any) -> str:

@@ -20,6 +20,7 @@ from .rows import Row, error, note, paged, section
 from .scene import Scene
 
 MAX_TENSORS = 5_000
+OPEN_ROWS = 3
 
 Sample = dict[str, Any]
 Readings = list[tuple[int | None, Sample | None]]  # Each rank, and what it has under one name.
@@ -109,6 +110,8 @@ def _rows(expression: str, given: list[Any]) -> list[Row]:
         absent.append(note("Not all compared", "it holds too much; ask about a part of it"))
     if samples and not made:
         return [note(expression, "holds no parameters or buffers"), *absent]
+    if len(samples) == 1 and list(paths) != [expression]:
+        return [note(expression, f"only {_rank(samples[0][0])} has answered"), *absent]
     if list(paths) == [expression]:
         made[0].open = True
         return made + absent
@@ -127,6 +130,8 @@ _SUMMARIES = {
 
 
 def _group(verdict: str, rows: list[Row], total: int) -> Row:
+    for row in rows[:OPEN_ROWS] if verdict == "diverged" else ():
+        row.open = True
     made = section(
         _SUMMARIES[verdict],
         lambda: paged(rows, lambda row: row),
@@ -156,7 +161,7 @@ def _verdict(readings: Readings, moments: dict[int | None, str]) -> tuple[str, s
     if len({own["digest"] for _, own in known}) > 1:
         return _difference(known, moments)
     if len(present) < 2:
-        return "unknown", "only one rank answered"
+        return "unknown", f"only {_rank(present[0][0])} has answered"
     if len(known) < len(present):
         return "unknown", "its values could not be compared on every rank"
     doubt = next((own["inexact"] for _, own in known if own["inexact"]), None)
