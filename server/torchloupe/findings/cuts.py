@@ -75,8 +75,11 @@ def cutters(
         is_function = names[0] in ("torch", "F", "nn") or len(names) == 1
         if is_function and statement.last_call is not None and (kind := _function_kind(names)):
             argument = next((c for c in inputs if c.offset > chain.offset), None)
+            if argument is not None and argument.last in _METHODS:
+                continue  # That method cut it first.
             if argument is not None or chain.offset < after:
-                plain = argument.text if argument and argument.parts[0] else None
+                named = argument and argument.parts[0] and not hasattr(torch.Tensor, argument.last)
+                plain = argument.text if argument and named else None
                 found.append(Cutter(kind, f"{chain.text}()", plain))
         elif method and (chain in inputs or (not names[0] and chain.offset > (first or 0))):
             name = names[method]
@@ -147,6 +150,14 @@ def _recorded_after(inquiry: Inquiry, own: list[Op]) -> Cause | None:
     ops = inquiry.history.ops
     onward = ops.reach(own, lambda op: [] if kind_of_op(op) else ops.readers(op))
     found = [(op, kind) for op in onward if (kind := kind_of_op(op)) and op.time > own[-1].time]
+    # The indices of `max` or `sort` leave the graph, though the values beside them do not.
+    indices = {
+        source: op
+        for op in onward
+        for source in (ops.sources(op) if op.grad and not op.reads_graph else ())
+        if source in onward and source.reads_graph and len(source.outputs) > 1
+    }
+    found += [(op, DISCRETE) for op in indices]
     found.sort(key=lambda pair: pair[0].time)
     for op, kind in found:
         # Autograd itself detaches the outputs that it saves, and nothing reads those.
@@ -178,7 +189,7 @@ def _spelled_after(inquiry: Inquiry, call: Call) -> Cause | None:
                 whole.difference_update(statement.stores)
                 continue
             found = cutters(statement, whole, offset if begins else -1)
-            found = found or _live_cutter(function, statement, uses)
+            found = found or live_cutter(function, statement, uses)
             if found and len(found) >= len(uses):
                 if not escapes and (statement.stores or statement.returns):
                     cause = of_statement(function, statement, found[0])
@@ -196,7 +207,7 @@ def _spelled_after(inquiry: Inquiry, call: Call) -> Cause | None:
     return None
 
 
-def _live_cutter(function: Function, statement: Statement, uses: list[Chain]) -> list[Cutter]:
+def live_cutter(function: Function, statement: Statement, uses: list[Chain]) -> list[Cutter]:
     """A comparison, or the indices of `max`, show in what the variable holds now."""
     if not (isinstance(function, Frame) and statement in function.past and len(uses) == 1):
         return []
@@ -209,7 +220,13 @@ def _live_cutter(function: Function, statement: Statement, uses: list[Chain]) ->
     given = function.resolve(uses[0])
     if not (is_a(given.value, torch.Tensor) and tensors.requires_grad(given.value)):
         return []
-    return [Cutter(DISCRETE, "an op without a gradient", given.expression)]
+    if function.may_run_other_code(statement) or function.assignment(given.expression) not in (
+        None,
+        function.assignment(given.expression, statement),
+    ):
+        return []
+    spelling = "a comparison" if statement.compares else "an op without a gradient"
+    return [Cutter(DISCRETE, spelling, given.expression)]
 
 
 def _cutting_layer(inquiry: Inquiry, call: Call) -> Cause | None:

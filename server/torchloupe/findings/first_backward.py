@@ -1,5 +1,7 @@
 """Where the backward of a finite loss makes its first NaN or Inf: before it runs, or after."""
 
+from dataclasses import replace
+
 import torch
 
 from .. import wording
@@ -68,6 +70,10 @@ def explain(inquiry: Inquiry, spoilt: list[torch.Tensor], severity: Severity) ->
         return _finding(inquiry, severity, opening, found[0], found[1], spoilt)
     blame = inquiry.history.ops.blame(gradient)
     origin = first_forward.of_blame(inquiry, blame) if blame else _narrowed(inquiry, below, keys)
+    if blame is not None and not blame.op.in_backward:
+        known = [v for v in below if inquiry.history.ops.of_vertex(v) is blame.op]
+        node = known[0].name if known else "backward"
+        origin = replace(origin, text=f"{origin.text}. The loss hides it, but {node} uses it")
     return Finding(
         CODE,
         severity,
@@ -129,7 +135,7 @@ def _finding(
     mask = next((v for v in reversed(masks) if vertex in inquiry.under(v)), None)
     masked = ""
     if mask is not None:
-        masked = f" Backward runs it even where {mask.operation} did not select its result."
+        masked = f" Backward runs it also for the elements that {mask.operation}() did not select."
     inside = f" in {inquiry.name(place.module)}" if place.module else ""
     downstream = {id(v.variable) for v in inquiry.under(vertex)}
     clean = [v.variable for v in inquiry.graph.leaves if id(v.variable) not in downstream]

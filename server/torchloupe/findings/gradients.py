@@ -64,7 +64,7 @@ def _unreached(inquiry: Inquiry, module: nn.Module, held: list[torch.Tensor]) ->
     if cause is None or not cause.feeds_on:
         if alone and not inquiry.optimizers:
             return None
-        if inquiry.due_backwards and (several or not stepping):
+        if inquiry.due_backwards and (several or not inquiry.is_training):
             return None
         cause = cause or not_called(inquiry, module, call)
         severity: Severity = "note"

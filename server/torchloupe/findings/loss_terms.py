@@ -1,6 +1,7 @@
 """A term that was added to the loss as a constant, though it was computed with a graph."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -78,7 +79,8 @@ def _cut_term(
         if statement is None:
             continue
         for cutter in cuts.cutters(statement, None):
-            term = frame.value_of(cutter.of) if cutter.of else None
+            term: Any = frame.value_of(cutter.of) if cutter.of else None
+            term = term[0] if type(term) in (list, tuple) and term else term
             outside = (top := inquiry.top(term)) is not None and top not in below
             named_term = is_a(term, torch.Tensor) and is_scalar(term) and outside
             if cutter.kind != cuts.DISCRETE and (

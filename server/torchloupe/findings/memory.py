@@ -1,7 +1,7 @@
 """A variable that keeps the graphs of many forward passes alive."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,9 +88,9 @@ def _finding(inquiry: Inquiry, kept: _Kept) -> Finding | None:
     if adding is None and not spent and kept.passes < VERY_MANY:
         return None
     # Whoever gets it may still call backward on it.
-    escapes = "." in name.expression or any(
-        _feeds(frame, name.expression, lambda s: s.returns) for frame in frames
-    )
+    variable = name.expression.partition(".")[0]
+    escapes = not frames or variable == "self"
+    escapes = escapes or any(_feeds(frame, variable, lambda s: s.returns) for frame in frames)
     for_inference = kept.model is not None and not modules.is_training(kept.model)
     if escapes and not (spent or for_inference):
         return None
@@ -137,7 +137,7 @@ def _accumulation(frame: Frame, expression: str) -> Statement | None:
     return None
 
 
-def _feeds(frame: Frame, expression: str, is_goal: Any) -> bool:
+def _feeds(frame: Frame, expression: str, is_goal: Callable[[Statement], bool]) -> bool:
     """Whether its graph can flow, through assignments, into such a statement."""
     carrying = {expression}
     for statement in frame.body.statements * 2:  # Twice, for loops.

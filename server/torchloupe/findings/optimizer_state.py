@@ -37,7 +37,12 @@ class _Misfit:
 
 def misfits(inquiry: Inquiry) -> Iterator[Finding]:
     # Code that grows or prunes parameters passes through such states on its way.
-    rebuilding = any("state" in frame.code.co_names for frame in inquiry.frames[:1])
+    rebuilding = any(
+        ".state" in chain.parts or chain.last == "load_state_dict" or "optim." in chain.text
+        for frame in inquiry.frames[:1]
+        for statement in frame.ahead
+        for chain in statement.chains
+    )
     for optimizer in inquiry.optimizers:
         if not class_module(type(optimizer)).startswith("torch.optim."):
             continue

@@ -50,14 +50,13 @@ def of_call(inquiry: Inquiry, call: Call) -> Cause | None:
     if outermost and outermost[0].in_function:
         first = outermost[0]
         statement = inquiry.body(first.site[0]).at(first.site[1])
-        given = [each for each in tensors_in(first.args, first.kwargs) if each.requires_grad]
-        if given or not statement.calls(
-            "checkpoint", "checkpoint_sequential", "_gradient_checkpointing_func"
-        ):
+        if any(each.requires_grad for each in tensors_in(first.args, first.kwargs)):
             return None
+        spelled = any("checkpoint" in chain.last for chain in statement.chains)
+        where = "a reentrant checkpoint" + ("" if spelled else " or another custom Function")
         return Cause(
             "graph-cut",
-            f"{name} ran in a reentrant checkpoint{at(site)} whose inputs need no grad",
+            f"{name} ran in {where}{at(site)} whose inputs need no grad",
             "Pass use_reentrant=False, or call requires_grad_() on an input.",
             site,
             [module],
@@ -195,4 +194,8 @@ def _of_assignment(inquiry: Inquiry, frame: Frame, statement: Statement) -> Caus
             switch = opening.calls(*_SWITCHES)[0].last
             text = f"{statement.stores[0]} was computed under {switch}{at(opening.source)}"
             return Cause("grad-mode-off", text, _ENABLE, opening.source) if carrying else None
+    if not latest and (
+        live := cuts.live_cutter(frame, statement, cuts.carried(statement, carrying))
+    ):
+        return cuts.of_statement(frame, statement, live[0])
     return next(filter(None, (of_call(inquiry, c) for c in latest if c not in with_graph)), None)

@@ -66,6 +66,7 @@ class Statement:
     keywords: set[str] = field(default_factory=set)
     last_call: int | None = None  # The offset of that instruction.
     returns: bool = False
+    compares: bool = False
     following: list[int] = field(default_factory=list)  # Offsets.
 
     @property
@@ -174,6 +175,7 @@ class _Reader:
             if not op.opname.startswith(_SHUFFLES):
                 self._read(op)
             previous = op.opname
+            statement.compares = statement.compares or op.opname == "COMPARE_OP"
         last = instructions[-1]
         statement.returns = last.opname.startswith("RETURN_") and last.opname != "RETURN_GENERATOR"
         statement.following = [last.argval] if last.opcode in _JUMPS else []

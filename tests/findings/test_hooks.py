@@ -1,0 +1,181 @@
+"""Hooks that are silent, that pile up, or whose captures change."""
+
+from harness.faults import check
+
+
+def test_hook_on_a_container():
+    program = """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = nn.ModuleList([nn.Linear(4, 4)])
+
+            def forward(self, x):
+                return self.layers[0](x)
+
+        model = Model()
+        model.layers«¦[0]».register_forward_hook(lambda *_: None)
+        model(x)
+        print()  # stop
+    """
+    check(program, "hook-never-fired", "warning", ["ModuleList"], ["model.layers"])
+
+
+def test_hook_on_the_projection_of_attention():
+    program = """
+        attention = nn.MultiheadAttention(4, 2)
+        attention«.out_proj¦».register_forward_hook(lambda *_: None)
+        attention(x, x, x)
+        print()  # stop
+    """
+    check(program, "hook-never-fired", "warning", ["without calling it"], ["attention.out_proj"])
+
+
+def test_weights_used_functionally():
+    program = """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.proj = nn.Linear(4, 4)
+
+            def forward(self, x):
+                return «F.linear(x, self.proj.weight)¦self.proj(x)»
+
+        model = Model()
+        model.proj.register_forward_hook(lambda *_: None)
+        model(x)
+        print()  # stop
+    """
+    check(
+        program,
+        "hook-never-fired",
+        "warning",
+        ["weights are used"],
+        ["model.proj"],
+        line="F.linear",
+    )
+
+
+def test_model_called_through_forward():
+    program = """
+        model = Net()
+        model.register_forward_hook(lambda *_: None)
+        model«.forward¦»(x)
+        print()  # stop
+    """
+    check(program, "hook-never-fired", "warning", [".forward()"], ["model"], line="model«")
+
+
+def test_layers_of_a_sequential_called_one_by_one():
+    program = """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.stem = nn.Sequential(nn.Linear(4, 4))
+
+            def forward(self, x):
+                return self.stem«[0]¦»(x)
+
+        model = Model()
+        model.stem.register_forward_hook(lambda *_: None)
+        model(x)
+        print()  # stop
+    """
+    check(program, "hook-never-fired", "warning", ["one by one"], ["model.stem"])
+
+
+def test_layer_that_forward_passes_by():
+    program = """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.act = nn.ReLU()
+
+            def forward(self, x):
+                return «F.relu¦self.act»(x)
+
+        model = Model()
+        model.act.register_forward_hook(lambda *_: None)
+        model(x)
+        print()  # stop
+    """
+    check(program, "hook-never-fired", "note", ["ran without calling model.act"], ["model.act"])
+
+
+def test_backward_hook_registered_after_forward():
+    program = """
+        model = Net()
+        «loss = model(x).sum()¦pass»
+        model.head.register_full_backward_hook(lambda *_: None)
+        «pass¦loss = model(x).sum()»
+        loss.backward()
+        print()  # stop
+    """
+    check(program, "hook-never-fired", "warning", ["after the forward pass"], ["model.head"])
+
+
+def test_closure_registered_for_each_batch():
+    program = """
+        model, seen = Net(), []
+        for _ in range(4):
+            handle = model.act.register_forward_hook(lambda m, i, out: seen.append(out.detach()))
+            model(x)
+            «pass¦handle.remove()»
+        print()  # stop
+    """
+    check(
+        program,
+        "hooks-piling-up",
+        "warning",
+        ["4 forward hooks", "10 tensors"],
+        ["model.act"],
+        line="handle =",
+    )
+
+
+def test_hook_on_a_parameter_for_each_step():
+    program = """
+        model = Net()
+        for _ in range(3):
+            handle = model.head.weight.register_hook(lambda grad: grad / 2)
+            model(x).sum().backward()
+            «pass¦handle.remove()»
+        print()  # stop
+    """
+    check(program, "hooks-piling-up", "warning", ["3 tensor hooks"], ["model.head.weight"])
+
+
+def test_capture_overwritten_by_a_residual():
+    program = """
+        class Residual(Net):
+            def forward(self, x):
+                out = self.body(x)
+                out += x
+                return out
+
+        model, kept = Residual(), {}
+        handle = model.body.register_forward_hook(lambda m, i, y: kept.update(body=y«¦.clone()»))
+        model(x)
+        handle.remove()
+        print(kept)  # stop
+    """
+    check(
+        program,
+        "activation-overwritten",
+        "warning",
+        ["+= in Residual.forward"],
+        ['kept["body"]', "model.body"],
+        line="out += x",
+    )
+
+
+def test_every_layer_captured_under_no_grad():
+    program = """
+        model, kept = nn.Sequential(nn.Linear(4, 4), nn.ReLU(inplace=«True¦False»)), []
+        for layer in model:
+            layer.register_forward_hook(lambda m, i, out: kept.append(out))
+        with torch.no_grad():
+            model(x)
+        print(kept)  # stop
+    """
+    check(program, "activation-overwritten", "warning", ["model[0]", "(inplace=True)"], ["kept[0]"])

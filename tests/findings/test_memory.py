@@ -1,0 +1,68 @@
+"""Variables that keep graphs alive."""
+
+from harness.faults import check, needs_saved_tensors
+
+
+@needs_saved_tensors
+def test_predictions_gathered_with_their_graphs():
+    program = """
+        model, predictions = Net().eval(), []
+        for _ in range(5):
+            predictions.append(model(x)«¦.detach()»)
+        print()  # stop
+    """
+    check(
+        program,
+        "graphs-kept-alive",
+        "warning",
+        ["5 graphs of model", "bytes of saved tensors"],
+        ["predictions"],
+        line="append",
+    )
+
+
+def test_running_loss_of_a_training_loop():
+    program = """
+        model, running = Net(), 0
+        for _ in range(4):
+            loss = model(x).sum()
+            loss.backward()
+            running += loss«¦.item()»
+        print()  # stop
+    """
+    check(
+        program,
+        "graphs-kept-alive",
+        "warning",
+        ["4 graphs of model"],
+        ["running"],
+        line="running +=",
+    )
+
+
+def test_meter_that_is_given_tensors():
+    program = """
+        class Meter:
+            total = 0
+
+            def update(self, value):
+                self.total += value
+
+        model, meter = Net().eval(), Meter()
+        for _ in range(4):
+            meter.update(model(x).sum()«¦.item()»)
+        print()  # stop
+    """
+    check(
+        program, "graphs-kept-alive", "warning", ["4 graphs"], ["meter.total"], line="meter.update"
+    )
+
+
+def test_without_a_record():
+    program = """
+        model, total = Net(), 0
+        for _ in range(4):
+            total = total + model(x).sum()«¦.item()»
+        print()  # stop
+    """
+    check(program, "graphs-kept-alive", "warning", ["4 graphs"], ["total"], level="off")
