@@ -1,10 +1,10 @@
 """Breakpoints on modules and on NaN, through real debugpy."""
 
 import pytest
+
 from harness.cli import run_cli, write_program
 from harness.debuggee import CASES
 from harness.rows import of_kind, text
-
 from torchloupe.cli.channel import SidecarError
 
 MODEL = """
@@ -78,7 +78,9 @@ def test_stops_before_after_and_in_backward_and_changes_nothing(debug):
     assert place(program.step("next"))[2] == "scores = self.proj(x).relu_()"
 
     assert place(program.step()) == ("before model[0].norm", "forward", "return self.norm(x)")
-    assert of_kind(program.ask()[:1], "tensor")[0]["data"]["shape"] == [2, 3, 4]
+    stopped, context, *_ = program.ask()
+    assert of_kind([stopped], "tensor")[0]["data"]["shape"] == [2, 3, 4]
+    assert context["data"]["modules"] == ["model", "model[0]", "model[0].norm"]
     assert place(program.step())[0] == "before model[1].attn"
     assert place(program.step()) == ("after model[1].attn", "forward", "return scores * x")
     assert program.ask("show", "scores")[0]["data"]["shape"] == [2, 3, 4]
@@ -182,6 +184,8 @@ def test_only_the_first_nan_of_a_kind_stops(debug):
         wrong = torch.where(x < 1, (x - 1).log(), x)
         torch.where(x < 1, x - 1, x).log()
         x.sqrt().sum().backward()
+        x.data[0] = float("nan")
+        x.sum().backward()
         print("done")
         """
     ).wait()
@@ -193,6 +197,35 @@ def test_only_the_first_nan_of_a_kind_stops(debug):
     assert place(program.step())[0] == "NaN from log at program.py:15"
     reason = "Inf from SqrtBackward0, the backward of sqrt at program.py:16"
     assert place(program.step())[0] == reason
+    assert "from sum" in text(program.ask()[:2])
+    assert place(program.step())[0] == "NaN in the data at program.py:17"
     arm(program)
     assert program.channel.ask("status")["record"] == "modules"
     assert program.finish().endswith("done\n")
+
+
+def test_compiled_and_transformed_models_stop_without_a_new_graph(tmp_path):
+    path = write_program(
+        tmp_path,
+        """
+        import torch
+        from torch import nn
+
+        class Net(nn.Linear):
+            def forward(self, x):
+                return super().forward(x).tanh()
+
+        net = Net(2, 2)
+        compiled = torch.compile(net, backend="eager", fullgraph=True)
+        compiled(torch.ones(2)).sum().backward()
+        torch.vmap(torch.func.grad(lambda x: net(x).sum()))(torch.ones(3, 2))
+        print("graphs:", torch._dynamo.utils.counters["stats"]["unique_graphs"])
+        """,
+    )
+    options = ["--break-module", "*", "--break-module", "net:backward", "--stops", 9]
+    done = run_cli("run", "--json", *options, "--show", "net", path)
+    reasons = [stop["reason"] for stop in done.stops]
+    assert reasons[0] == "before compiled"
+    assert reasons[-2:] == ["before net", "in the backward of net"]
+    assert not any("GraphModule" in reason for reason in reasons)
+    assert "graphs: 1" in done.err

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from harness.debuggee import CASES
 from harness.rows import text
 
@@ -84,6 +85,7 @@ def test_hooks_modules_and_nans_stop_there(debug):
         assert program.stopped["description"].startswith(reason)
         assert (program.thread, program.frames[0]["name"]) == (engine, "descend")
         assert program.ask("show", "loss")[0]["data"]["shape"] == []
+        assert "sources are unknown" not in text(program.ask()[:2])
     program.step("next")
     assert program.thread != engine
     assert program.path.read_text().splitlines()[program.frames[0]["line"] - 1].endswith("loss")

@@ -1,5 +1,6 @@
 """One frame of one stop, and what has been learnt about it. It must not outlive the stop."""
 
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from types import FrameType
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import tensors, torch_private
+from . import scopes, tensors, torch_private
 from .graph import Graph, Vertex, Walker, graph_carrier
 from .names import Names
 from .objects import is_a
@@ -73,7 +74,9 @@ class Snapshot:
     @cached_property
     def backward_roots(self) -> list[torch.Tensor]:
         """The tensors of the innermost backward that is running."""
-        for scope in self.stack + self.others:
+        # A model breakpoint is shown at the user's frame, while the thread is deeper than that.
+        running = scopes.stack(sys._current_frames().get(self.thread.ident))
+        for scope in [*map(Scope, running), *self.stack, *self.others]:
             if scope.function == "_engine_run_backward" and is_torch(scope.source.file):
                 roots = scope.locals.get("t_outputs", ())
                 return [root for root in roots if is_a(root, torch.Tensor)]

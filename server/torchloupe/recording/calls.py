@@ -3,6 +3,7 @@
 It never reads `grad_fn`: that would wrap the node, and a long recurrence would then segfault.
 """
 
+import os
 import sys
 import weakref
 from collections.abc import Callable
@@ -27,6 +28,7 @@ _grad_enabled = torch.is_grad_enabled
 _inference_mode = torch.is_inference_mode_enabled
 _forward_grad_enabled = torch_private.need("_is_fwd_grad_enabled")
 _set_eval_frame = torch_private.need("_dynamo.eval_frame.set_eval_frame")
+_CHECKPOINT = os.path.join(TORCH_DIRECTORY, "utils", "checkpoint.py")
 _SEQUENTIAL = torch.nn.Sequential.forward.__code__
 _GLOBAL_PRE_HOOKS = torch_private.global_state("_global_forward_pre_hooks")
 _GLOBAL_HOOKS = torch_private.global_state("_global_forward_hooks")
@@ -163,8 +165,10 @@ def _fail(call: Call | None, module: Any, error: BaseException) -> None:
 
 def _site_of_call(frame: FrameType) -> Site:
     """Skips what only passes a call on, such as checkpoint or an overridden `__call__`."""
-    while frame.f_back is not None and frame.f_code.co_name != "forward":
+    while frame.f_back is not None:
         code = frame.f_code
+        if code.co_name == "forward" and code.co_filename != _CHECKPOINT:
+            break
         if code.co_name != "__call__" and not code.co_filename.startswith(firings.NOT_A_SITE):
             break
         frame = frame.f_back

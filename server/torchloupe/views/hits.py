@@ -46,6 +46,8 @@ def reason(hit: Hit) -> str:
         return f"{_MOMENTS[hit.moment]} {hit.name}"
     if hit.node is None:
         assert hit.op is not None and hit.blame is not None
+        if hit.op.name.startswith("lift_fresh"):  # How Python's numbers become a tensor.
+            return f"{hit.value} in the data at {source_of(hit.op.site)}"
         made_here = hit.blame.op is hit.op and not hit.blame.imported
         return f"{hit.value} {'from' if made_here else 'reached'} {_op(hit.op)}"
     node = f"{hit.node}, the backward of {_op(hit.op)}" if hit.op else hit.node
@@ -53,7 +55,7 @@ def reason(hit: Hit) -> str:
 
 
 def _op(op: Op) -> str:
-    return f"{op.name} at {source_of(op.site)}"
+    return f"{op.name.lstrip('_')} at {source_of(op.site)}"
 
 
 def _origin_rows(scene: Scene, hit: NonFiniteHit) -> list[Row]:
@@ -65,7 +67,9 @@ def _origin_rows(scene: Scene, hit: NonFiniteHit) -> list[Row]:
     if blame is None:
         return found
     if blame.imported:
-        found.append(fact("origin", f"no recorded op made it; {_op(blame.op)} was given it"))
+        source = source_of(blame.op.site)
+        text = f"no recorded op computed it: it was in the data at {source}"
+        found.append(fact("origin", text, source))
     elif not (blame.op is hit.op if hit.node is None else blame.op.in_backward):
         text = f"{blame.value} made by {_op(blame.op)}"
         found.append(fact("origin", text, source_of(blame.op.site)))

@@ -12,6 +12,7 @@ from ..inspection.objects import MISSING, is_a, type_name
 from ..inspection.thread_state import ThreadState
 from ..inspection.whereabouts import Entered, RunningHook
 from ..recording import sketches
+from ..recording.hits import HITS
 from . import calls, hits, hooks, lineage, objects, producers
 from .rows import Row, fact, guarded, guarded_list, note
 from .scene import Scene
@@ -30,11 +31,21 @@ def _context(scene: Scene) -> list[Row]:
         modes(snapshot.thread) != ["grad on"]
         or snapshot.thread.running_node is not None
         or (history.late and history.level != "off")
-        or whereabouts.module_stack(snapshot)
+        or _module_stack(scene)
         or history.running_hooks
     ):
         return [replace(_plain_row(scene, []), refine=lambda _: _full_row(scene))]
     return []
+
+
+def _module_stack(scene: Scene) -> list[Entered]:
+    """A model breakpoint is shown at the user's frame, and calls may be running below that."""
+    stack = whereabouts.module_stack(scene.snapshot)
+    if scene.snapshot.thread.ident not in HITS:
+        return stack
+    shown = {id(each.module) for each in stack}
+    running = (call.log.owner() for call in scene.history.open_calls)
+    return stack + [Entered(m, None, direct=False) for m in running if id(m) not in shown]
 
 
 def modes(thread: ThreadState) -> list[str]:
@@ -58,7 +69,7 @@ def _plain_row(scene: Scene, places: list[str]) -> Row:
 
 def _full_row(scene: Scene) -> Row:
     snapshot, history = scene.snapshot, scene.history
-    stack = whereabouts.module_stack(snapshot)
+    stack = _module_stack(scene)
     places: list[str] = []
     rows: list[Row] = []
     if history.running_hooks:

@@ -59,7 +59,8 @@ class NonFiniteStops:
             self._unhooked_below = max(self._unhooked_below, first)
 
     def _op_returned(self, op: Op, blame: Blame, args: Sequence[Any], result: Any) -> None:
-        if self._was_told(blame) or not suspending.can_suspend():
+        is_mask = blame.deliberate and blame.value == "Inf"
+        if is_mask or self._was_told(blame) or not suspending.can_suspend():
             return
         if op.in_backward:
             node = blame.node

@@ -123,13 +123,18 @@ def _name_tree(root: nn.Module, name: Name, entries: dict[int, Entry]) -> None:
         entry = entries.get(id(module))
         if entry is None or len(entry.paths) >= 2 * MAX_PATHS:
             continue
-        entry.name = entry.name or name
+        if entry.name is None or _is_compiled(entry.name) > _is_compiled(name):
+            entry.name = name
         entry.paths += [each for each in (path, key) if each]
         for child in reversed(modules.children(module)):
             step = "" if child.key == torch_private.COMPILED_CHILD else child.key
             pending.append(
                 (child.value, name.member(module, child), _joined(path, step), _joined(key, step))
             )
+
+
+def _is_compiled(name: Name) -> bool:
+    return torch_private.COMPILED_CHILD in name.expression
 
 
 def _joined(*parts: str) -> str:

@@ -79,6 +79,8 @@ class Watcher:
         return self.stepping or any(each.moment == "backward" for each in self._breakpoints)
 
     def wants(self, entry: Entry, moment: str) -> bool:
+        if entry.name is None and entry.type_name == "GraphModule":  # One of torch.compile's.
+            return False
         if entry.moments is None:
             entry.moments = frozenset(b.moment for b in self._breakpoints if b.matches(entry))
         return moment in entry.moments or (self.stepping and moment != "after")
@@ -124,7 +126,7 @@ class Watcher:
     ) -> None:
         if call.end is not None:  # The forward was never reached.
             sys.setprofile(None)
-        elif event == "call" and frame.f_code is code and call.tape.current is call:
+        elif event == "call" and call.tape.current is call and _is_of(frame.f_code, code):
             sys.setprofile(None)
             if self.wants(entry, "after") and halting.is_users(frame):
                 self._forwards[call] = frame
@@ -139,6 +141,12 @@ class Watcher:
             entry = self.entry(call)
             if self.wants(entry, "after"):
                 self.stop(entry, "after", call, [("output", result)], forward)
+
+
+def _is_of(running: CodeType, forward: CodeType) -> bool:
+    """torch.compile runs a rewritten copy."""
+    place = running.co_filename, running.co_firstlineno
+    return place == (forward.co_filename, forward.co_firstlineno)
 
 
 def _own_forward(module: nn.Module) -> CodeType | None:
