@@ -179,3 +179,14 @@ def test_every_layer_captured_under_no_grad():
         print(kept)  # stop
     """
     check(program, "activation-overwritten", "warning", ["model[0]", "(inplace=True)"], ["kept[0]"])
+
+
+def test_shared_layer_whose_hook_keeps_one_output():
+    program = """
+        act, kept = nn.ReLU(), {}
+        model = nn.Sequential(act, nn.Linear(4, 2), «act¦nn.ReLU()»)
+        act.register_forward_hook(lambda m, i, out: kept.update(act=out))
+        model(x)
+        print(kept)  # stop
+    """
+    check(program, "activation-replaced", "note", ["[3, 4] and [3, 2]"], ['kept["act"]'])

@@ -30,14 +30,14 @@ print(text)
 def alarms(source, level):
     found = stops(source, level=level, every_line=True)
     assert len(found) > 15
-    return sorted({(stop.line.strip(), row["label"]) for stop in found for row in stop.alarms})
+    return {row["label"]: stop.line for stop in reversed(found) for row in stop.alarms}
 
 
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
 def test_correct_program(program, level):
-    assert alarms(program.read_text(), level) == []
+    assert alarms(program.read_text(), level) == {}
 
 
 def test_fine_tuning_distilgpt2():
-    assert alarms(GPT, "modules") == []
+    assert alarms(GPT, "modules") == {}

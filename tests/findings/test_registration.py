@@ -236,3 +236,14 @@ def test_tie_through_data():
         ["separate parameters"],
         ["model[0].weight", "model[1].weight"],
     )
+
+
+def test_buffer_taken_before_a_conversion():
+    program = """
+        model = nn.BatchNorm1d(4)
+        «pass¦model.double()»
+        variance = model.running_var
+        model.double()
+        print(variance)  # stop
+    """
+    check(program, "replaced-buffer", "note", ["former model.running_var"], ["variance"])

@@ -1,9 +1,11 @@
-"""An activation that a forward hook kept, and that a later op overwrote in place."""
+"""An activation that a forward hook kept, and that a later op or a later call took the place of."""
 
+import re
 from collections.abc import Iterator
 
 import torch
 
+from .. import wording
 from ..inspection import holdings, hooks, tensors, torch_private
 from ..inspection.objects import is_a
 from ..recording.attribution import enclosing
@@ -16,7 +18,7 @@ from .inquiry import Inquiry, at, storage_of
 _COPYING = frozenset({"clone", "deepcopy", "copy"})
 
 
-def rule(inquiry: Inquiry) -> Iterator[Finding]:
+def overwritten(inquiry: Inquiry) -> Iterator[Finding]:
     by_storage: dict[int | None, list[tuple[Call, TensorSketch]]] = {}
     for timeline in inquiry.history.timelines.values():
         for call in timeline.calls:
@@ -33,6 +35,34 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
             if same and changed and id(call.log) not in told and _keeps(inquiry, call, tensor):
                 told.add(id(call.log))
                 yield _finding(inquiry, tensor, call, output)
+
+
+def replaced(inquiry: Inquiry) -> Iterator[Finding]:
+    for module in inquiry.modules:
+        calls = inquiry.history.calls_of(module) if hooks.registered("forward", module) else []
+        calls = [call for call in calls if call.storage and not call.in_backward]
+        calls = [call for call in calls if call.parent and _root(call) is _root(calls[-1])]
+        for tensor in inquiry.snapshot.tensors if calls[1:] else ():
+            if storage_of(tensor) != calls[-1].storage or not _keeps(inquiry, calls[-1], tensor):
+                continue
+            keyed = [
+                name for name in inquiry.names.all(tensor) if re.search(r'["\']]$', name.expression)
+            ]
+            shapes = [
+                wording.shape(each.shape) for call in calls for each in tensors_in(call.output)
+            ]
+            if keyed:
+                yield Finding(
+                    "activation-replaced",
+                    "note",
+                    f"{inquiry.name(module)} ran {len(calls):,} times in one pass, giving "
+                    f"{wording.listed(shapes)}, and each call replaced {keyed[0].expression}: it "
+                    "holds the last.",
+                    "Append to a list in the hook, or give each use a module of its own.",
+                    [module, keyed[0].expression],
+                    inquiry.history.call_site(calls[-1]),
+                    inquiry.shown([module]),
+                )
 
 
 def _root(call: Call) -> Call | None:

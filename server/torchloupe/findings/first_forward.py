@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from .. import wording
-from ..inspection import tensors
 from ..inspection.finite import FINITE, INF, NAN
 from ..inspection.graph import Vertex
 from ..inspection.sources import Source
@@ -238,14 +237,8 @@ def _from_variables(inquiry: Inquiry, tensor: torch.Tensor) -> Origin:
     held = [t for t in inquiry.snapshot.tensors if inquiry.owner(t) is not None]
     if weights := [each for each in held if state(each) == NAN]:
         return _of_weights(inquiry, weights)
-    given = {
-        (each.id, each.shape)
-        for timeline in inquiry.history.timelines.values()
-        for call in timeline.children.get(None, [])[-4:]
-        for each in tensors_in(call.args, call.kwargs)
-    }
-    for each in inquiry.snapshot.tensors:
-        if each is not tensor and (id(each), tensors.shape(each)) in given and state(each) == NAN:
+    for each in inquiry.named(t for c in inquiry.passes for t in tensors_in(c.args, c.kwargs)):
+        if each is not tensor and state(each) == NAN:
             return _of_data(inquiry, each, None)
     text = "it has no graph that could show where the first one was made"
     return Origin(text, "Record ops, or break on the first NaN.", exact=False)

@@ -1,5 +1,6 @@
 """Trainable parameters that backward does not reach."""
 
+import re
 from collections.abc import Iterator
 
 import torch
@@ -11,7 +12,9 @@ from ..recording.sketches import tensors_in
 from . import cuts, origins
 from .cuts import Cause
 from .finding import Evidence, Finding, Severity
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry, are_twins, at
+
+_FOLLOWER = re.compile(r"teacher|target|ema\b|momentum|average|reference|_k\b")
 
 
 def unreached(inquiry: Inquiry) -> Iterator[Finding]:
@@ -33,9 +36,7 @@ def unreached(inquiry: Inquiry) -> Iterator[Finding]:
 
 def _without_gradient(inquiry: Inquiry) -> Iterator[tuple[nn.Module, list[torch.Tensor]]]:
     """The largest modules none of whose trainable parameters has had a gradient."""
-    had = set(inquiry.with_gradient)
-    for optimizer, step in inquiry.history.steps:
-        had.update(k for k, o in inquiry.holders.items() if k not in step.idle and optimizer in o)
+    had = inquiry.had_gradient
     groups: dict[int, tuple[nn.Module, list[torch.Tensor]]] = {}
     reached = {
         id(m)
@@ -69,8 +70,10 @@ def _unreached(inquiry: Inquiry, module: nn.Module, held: list[torch.Tensor]) ->
         cause = cause or not_called(inquiry, module, call)
         severity: Severity = "note"
     else:
-        on_purpose = not modules.is_training(module) or (
-            alone and not inquiry.optimizers and cause.remedy != cuts.REMEDIES[cuts.DISCRETE]
+        on_purpose = (
+            not modules.is_training(module)
+            or _follows_a_twin(inquiry, module, cause)
+            or (alone and not inquiry.optimizers and cause.remedy != cuts.REMEDIES[cuts.DISCRETE])
         )
         severity = "note" if on_purpose or (several and not stepping) else "warning"
     loss = inquiry.due_backwards[0].expression if inquiry.due_backwards else "the loss"
@@ -84,6 +87,17 @@ def _unreached(inquiry: Inquiry, module: nn.Module, held: list[torch.Tensor]) ->
         cause.source,
         [*cause.evidence, Evidence(inquiry.name(module), subject=module)],
         wants_ops=inquiry.lacks_ops and not cause.known,
+    )
+
+
+def _follows_a_twin(inquiry: Inquiry, module: nn.Module, cause: Cause) -> bool:
+    """Two stock layers of one size are too common to mean anything, unless one is named for it."""
+    named = _FOLLOWER.search(inquiry.name(module)) is not None
+    stopped = cause.code == "grad-mode-off" or cause.remedy == cuts.REMEDIES[cuts.DETACH]
+    return stopped and any(
+        are_twins(module, other)
+        and any(id(each) in inquiry.had_gradient for each in modules.all_parameters(other))
+        for other in (inquiry.modules if named or modules.children(module) else ())
     )
 
 

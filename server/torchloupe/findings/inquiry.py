@@ -1,6 +1,7 @@
 """The evidence of one stop that several rules draw on, each piece gathered once."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,7 @@ from ..inspection.sources import Source, is_machinery
 from ..inspection.statements import Body
 from ..recording.history import History, source_of
 from ..recording.record import RECORD, Backward, Call, Op
+from ..recording.sketches import TensorSketch, tensors_in
 from . import plans
 from .finding import Evidence
 from .frames import Frame, Function
@@ -64,6 +66,26 @@ class Inquiry:
 
     def shown(self, values: Iterable[object]) -> list[Evidence]:
         return [Evidence(self.name(value), subject=value) for value in values]
+
+    def named(self, sketches: Iterable[TensorSketch]) -> list[torch.Tensor]:
+        """The variables that have the id, shape, dtype and version of these recorded tensors."""
+        found = []
+        for each in sketches:
+            value = self.names.near.objects.get(each.id, self.names.far.objects.get(each.id))
+            if is_a(value, torch.Tensor) and torch_private.version(value) == each.version:
+                info = tensors.describe(value)
+                found += [value] if (info.shape, info.dtype) == (each.shape, each.dtype) else []
+        return found
+
+    @cached_property
+    def passes(self) -> list[Call]:
+        """The latest calls that ran inside no other module."""
+        timelines = self.history.timelines.values()
+        return [call for each in timelines for call in each.children.get(None, [])[-4:]]
+
+    @cached_property
+    def model_outputs(self) -> set[int]:
+        return {id(t) for call in self.passes for t in self.named(tensors_in(call.output))}
 
     def is_variable(self, value: object) -> bool:
         return id(value) in self.names.near.variables or id(value) in self.names.far.variables
@@ -151,7 +173,7 @@ class Inquiry:
     def is_training(self) -> bool:
         """Whether an optimizer's step follows the latest backward, or may yet."""
         steps = [step.time for _, step in self.history.steps[-1:]]
-        return any(s.calls("step") for frame in self.frames for s in frame.ahead) or any(
+        return any(map(plans.may_step, self.frames)) or any(
             time > each.time for time in steps for each in self.backwards[-1:]
         )
 
@@ -214,6 +236,22 @@ class Inquiry:
         """The ids of the parameters that have a gradient, or will from the next backward."""
         found = {key for key, p in self.parameters.items() if tensors.gradient(p) is not None}
         return found | self.due_leaves
+
+    @cached_property
+    def had_gradient(self) -> set[int]:
+        """Those, and the ones that had a gradient at a recent step."""
+        found = set(self.with_gradient)
+        for optimizer, step in self.history.steps:
+            found |= self._held[id(optimizers.innermost(optimizer))] - step.idle
+        return found
+
+    @cached_property
+    def _held(self) -> dict[int, set[int]]:
+        found: dict[int, set[int]] = defaultdict(set)
+        for key, holders in self.holders.items():
+            for optimizer in holders:
+                found[id(optimizer)].add(key)
+        return found
 
     @cached_property
     def due_leaves(self) -> set[int]:
@@ -354,6 +392,12 @@ class Inquiry:
 
 def is_scalar(tensor: torch.Tensor) -> bool:
     return tensors.element_count(tensors.shape(tensor)) == 1
+
+
+def are_twins(one: nn.Module, other: nn.Module) -> bool:
+    """As a teacher, a moving average or a target network is of the model that it follows."""
+    shapes = [list(map(tensors.shape, modules.all_parameters(each))) for each in (one, other)]
+    return type(one) is type(other) and shapes[0] == shapes[1]
 
 
 def storage_of(tensor: torch.Tensor) -> int | None:

@@ -63,16 +63,17 @@ def _constant_additions(top: Vertex) -> list[Vertex]:
 def _cut_term(
     inquiry: Inquiry, frame: Frame, expression: str, loss: torch.Tensor, additions: list[Vertex]
 ) -> Cause | None:
-    ops = inquiry.history.ops
+    ops, below = inquiry.history.ops, inquiry.under(inquiry.top(loss))
     for op in filter(None, map(ops.of_vertex, additions)):
         recent = [each for each in ops.all if each.time < op.time][-MAX_TERMS:]
         behind = ops.reach(ops.sources(op), lambda o: [] if o.reads_graph else ops.sources(o))
         for each in reversed(recent):
             same_line = source_of(each.site) == source_of(op.site)
             kind = cuts.kind_of_op(each)
-            if (kind == cuts.NUMBER and same_line) or (kind == cuts.DETACH and each in behind):
+            used = (kind == cuts.NUMBER and same_line) or (kind == cuts.DETACH and each in behind)
+            # A part of the loss may be detached to scale it, and still has its gradient.
+            if used and set(map(ops.of_vertex, below)).isdisjoint(ops.sources(each)):
                 return cuts.of_op(inquiry, each, kind)
-    below = inquiry.under(inquiry.top(loss))
     pending = [frame.assignment(expression)]
     for _ in range(MAX_TERMS):
         statement = pending.pop(0) if pending else None

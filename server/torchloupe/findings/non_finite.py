@@ -8,10 +8,9 @@ from collections.abc import Iterator
 
 import torch
 
-from ..inspection import modules, tensors, torch_private
+from ..inspection import modules, tensors
 from ..inspection.finite import NAN
 from ..inspection.objects import derives_from
-from ..recording.sketches import tensors_in
 from . import first_backward, first_forward
 from .finding import Finding, Severity
 from .inquiry import Inquiry, is_scalar
@@ -50,27 +49,16 @@ def _results(inquiry: Inquiry) -> list[torch.Tensor]:
             continue
         blame = inquiry.history.ops.blame(tensor) if tensors.is_dense(tensor) else None
         made = blame is not None and not (blame.deliberate or blame.imported)
-        if (made and inquiry.is_variable(tensor)) or _is_model_output(inquiry, tensor):
+        if (made and inquiry.is_variable(tensor)) or id(tensor) in inquiry.model_outputs:
             found.append(tensor)
     return found
-
-
-def _is_model_output(inquiry: Inquiry, tensor: torch.Tensor) -> bool:
-    calls = [c for t in inquiry.history.timelines.values() for c in t.children.get(None, [])[-4:]]
-    return any(
-        output.id == id(tensor)
-        and output.shape == tensors.shape(tensor)
-        and output.version == torch_private.version(tensor)
-        for call in calls
-        for output in tensors_in(call.output)
-    )
 
 
 def _is_final(inquiry: Inquiry, tensor: torch.Tensor) -> bool:
     top = inquiry.top(tensor)
     if top is not None and top in inquiry.graph.consumers:
         return False
-    return (top is not None and is_scalar(tensor)) or _is_model_output(inquiry, tensor)
+    return (top is not None and is_scalar(tensor)) or id(tensor) in inquiry.model_outputs
 
 
 def _weights(inquiry: Inquiry) -> Iterator[torch.Tensor]:

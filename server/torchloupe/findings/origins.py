@@ -75,12 +75,14 @@ def of_call(inquiry: Inquiry, call: Call) -> Cause | None:
     held = modules.all_parameters(module)
     frozen = held and not any(map(tensors.requires_grad, held))
     if frozen and not any(each.requires_grad for each in tensors_in(call.args, call.kwargs)):
+        given = inquiry.named(tensors_in(call.args, call.kwargs))[:1]
+        what = inquiry.name(given[0]) if given else "its input"
         return Cause(
             "no-gradient",
-            f"{name} is frozen and its input does not require grad",
-            f"Call requires_grad_() on the input, or on {name}.",
+            f"{name} is frozen and {what} does not require grad",
+            f"Call requires_grad_() on {what}, or on {name}.",
             site,
-            [module],
+            [module, *given],
         )
     return cuts.inside_call(inquiry, call) or _inside_forward(inquiry, call)
 

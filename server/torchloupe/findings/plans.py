@@ -79,6 +79,16 @@ def due_steps(frames: list[Frame]) -> Iterator[DueStep]:
                     yield DueStep(each.value, statement.source)
 
 
+def may_step(frame: Frame) -> bool:
+    """Whether a step may yet run, of an optimizer that exists now."""
+    for statement in frame.ahead:
+        for owner in ("".join(chain.parts[:-1]) for chain in statement.calls("step")):
+            rebinds = partial(_rebinds, expression=owner)
+            if statement in {frame.current, *frame.body.reachable(frame.current, rebinds)}:
+                return True
+    return False
+
+
 def may_set_gradients(frame: Frame, statement: Statement) -> bool:
     return (
         differentiates(statement)

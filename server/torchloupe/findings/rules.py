@@ -9,6 +9,7 @@ from ..inspection.reading import checkpoint, reason_for
 from . import (
     backward,
     captures,
+    former_buffers,
     gradients,
     hook_piles,
     in_place,
@@ -50,7 +51,9 @@ _RULES: dict[str, Callable[[Inquiry], Iterable[Finding]]] = {
     "reads of .grad": missing_grad.rule,
     "silent hooks": silent_hooks.rule,
     "repeated hooks": hook_piles.rule,
-    "captured activations": captures.rule,
+    "overwritten activations": captures.overwritten,
+    "replaced activations": captures.replaced,
+    "former buffers": former_buffers.rule,
     "checkpointed statistics": recomputed.statistics,
     "kept graphs": memory.rule,
 }

@@ -1,8 +1,9 @@
 """Module hooks that have never fired although the model ran, and why."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
@@ -32,6 +33,7 @@ class _Reason:
     source: Source | None = None
     certain: bool = True  # That the hook can never do its job.
     bypassed: bool = False  # The module did run.
+    culprits: Sequence[Any] = ()
 
 
 def rule(inquiry: Inquiry) -> Iterator[Finding]:
@@ -77,7 +79,7 @@ def _finding(inquiry: Inquiry, hook: Hook, registered: Source, reason: _Reason) 
         "warning" if reason.certain else "note",
         f"The {kind} hook on {inquiry.name(hook.owner)} has fired 0 times: {reason.text}.",
         reason.remedy,
-        [hook.owner],
+        [hook.owner, *reason.culprits],
         reason.source or registered,
         [
             Evidence("hook", function.name, function.source),
@@ -125,7 +127,7 @@ def _not_in_graph(inquiry: Inquiry, calls: list[Call]) -> _Reason | None:
         if each.time > call.time and any(t.requires_grad for t in tensors_in(each.output))
     ]
     start = f", so the graph starts at {inquiry.name(after[0].log.owner())}" if after else ""
-    return _Reason(cause.text + start, cause.remedy)
+    return _Reason(cause.text + start, cause.remedy, culprits=cause.culprits)
 
 
 def _not_called(inquiry: Inquiry, module: nn.Module, since: int) -> _Reason | None:

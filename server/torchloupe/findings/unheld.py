@@ -15,7 +15,7 @@ from ..recording.history import source_of
 from ..recording.record import RECORD
 from . import unregistered
 from .finding import Evidence, Finding, Severity
-from .inquiry import Inquiry, at, storage_of
+from .inquiry import Inquiry, are_twins, at, storage_of
 
 
 def parameters(inquiry: Inquiry) -> Iterator[Finding]:
@@ -130,7 +130,8 @@ def _may_be_intended(
     if not trained:
         others = [inquiry.parameters.get(key) for key in inquiry.holders]
         models = {id(m): m for p in others if p is not None and (m := inquiry.model_of(p))}
-        return not models or any(_shapes(each) == _shapes(model) for each in models.values())
+        together = [each for each in models.values() if _trains_now(inquiry, each)]
+        return not together or any(are_twins(each, model) for each in together)
     # Training only the last layers, unless the rest was thawed after the optimizer was made.
     order = [id(each) for each in modules.all_parameters(model)]
     thaws = any(
@@ -142,8 +143,17 @@ def _may_be_intended(
     return not thaws and order[-len(trained) :] == [id(each) for each in trained]
 
 
-def _shapes(model: nn.Module) -> list[tensors.Shape | None]:
-    return [tensors.shape(each) for each in modules.all_parameters(model)]
+def _trains_now(inquiry: Inquiry, model: nn.Module) -> bool:
+    """Whether the backward that is due, or else the latest, reaches it."""
+    keys = set(map(id, modules.all_parameters(model)))
+    if inquiry.due_backwards or not inquiry.backwards:
+        return not keys.isdisjoint(inquiry.due_leaves or inquiry.with_gradient)
+    *earlier, latest = (each.time for each in inquiry.backwards[-2:])
+    return any(
+        call.grad and max(earlier, default=0) < call.time < latest
+        for each in modules.descendants(model)
+        for call in inquiry.history.calls_of(each)[-4:]
+    )
 
 
 def slots(inquiry: Inquiry) -> Iterator[Finding]:

@@ -1,0 +1,51 @@
+"""A variable that still holds a buffer which `.to()` has since replaced."""
+
+from collections.abc import Iterator
+
+import torch
+
+from .. import wording
+from ..inspection import tensors
+from ..inspection.members import Via
+from ..inspection.objects import is_a
+from .finding import Evidence, Finding
+from .inquiry import Inquiry, at
+
+_CONVERSIONS = ("to", "cuda", "cpu", "half", "float", "double", "bfloat16", "type", "to_empty")
+
+
+def rule(inquiry: Inquiry) -> Iterator[Finding]:
+    for frame in inquiry.frames:
+        past = frame.past
+        for position, statement in enumerate(past):
+            if len(statement.chains) != 1 or len(statement.stores) != 1 or statement.last_call:
+                continue
+            variable, path = statement.stores[0], statement.chains[0]
+            if len(path.parts) < 2 or frame.assignment(variable) is not statement:
+                continue
+            kept, current = frame.value_of(variable), frame.value_of(path.text)
+            if not (is_a(kept, torch.Tensor) and is_a(current, torch.Tensor)) or kept is current:
+                continue
+            owner = inquiry.names.owner(current)
+            moves = [
+                later
+                for later in past[position + 1 :]
+                for chain in later.calls(*_CONVERSIONS)
+                if path.starts_with("".join(chain.parts[:-1]))
+            ]
+            if moves and owner and owner[1].via is Via.BUFFER and inquiry.owner(kept) is None:
+                info = tensors.describe(kept)
+                yield Finding(
+                    "replaced-buffer",
+                    "note",
+                    f"{variable} is the former {path.text}, {info.dtype} "
+                    f"{wording.shape(info.shape)} and no longer updated: converting a model"
+                    f"{at(moves[0].source)} keeps its Parameter objects but replaces its buffers.",
+                    f"Read {path.text} again after the conversion.",
+                    [kept, current],
+                    moves[0].source,
+                    [
+                        Evidence("taken", path.text, statement.source),
+                        *inquiry.shown([kept, current]),
+                    ],
+                )
