@@ -28,7 +28,7 @@ def test_answers_are_those_of_the_command_line(recording):
     assert y is not logged
 
 
-def test_queries_about_the_whole_process():
+def test_queries_about_the_whole_process(recording):
     model = nn.Sequential(nn.Linear(300, 300), nn.Linear(300, 1))
     model[1].register_forward_hook(lambda *_: None)
     optimizer = torch.optim.SGD(model[1].parameters(), lr=0.1)

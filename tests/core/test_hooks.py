@@ -3,6 +3,7 @@
 import functools
 import sys
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -259,6 +260,15 @@ def test_all_hooks_include_those_that_no_variable_reaches():
         listed = tags(ask("hooks", None, 1))
     for tag in ("a hidden layer", "a hidden tensor", "registration"):
         assert listed.count(tag) == 1
+
+
+def test_an_object_that_holds_models_lists_their_hooks_once():
+    log, model = Log(), nn.Sequential(nn.Linear(1, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    model[0].register_forward_hook(log.hook("layer"))
+    optimizer.register_step_pre_hook(log.hook("step"))
+    trainer = SimpleNamespace(model=model, parts=[model[0], optimizer])
+    assert trainer and tags(ask("hooks", "trainer", 1)) == ["layer", "step"]
 
 
 def test_a_wrong_target_says_what_has_hooks():

@@ -1,6 +1,7 @@
 import gc
 from collections import OrderedDict
 
+import numpy
 import pytest
 import torch
 from hypothesis import given
@@ -120,6 +121,24 @@ def test_ids_in_scope_are_labelled_and_ordinary_numbers_are_not():
     assert found == {"layer_id": ["model[0]"], f"key {next(iter(counts))}": ["model[0].bias"]}
     assert "[id(model[0].bias)]  3" in text(ask("show", "counts"))
     assert text(ask("show", "layer_id")) == f"layer_id  {layer_id}  = id(model[0])"
+
+
+def test_ids_in_views_arrays_and_pairs():
+    model = nn.Sequential(nn.ReLU(), nn.Tanh())
+    table = OrderedDict((id(layer), 0) for layer in model)
+    pairs = [(name, id(layer)) for name, layer in model.named_children()]
+    array = numpy.array(list(table))
+    for given_ids in (table.keys(), table.items(), pairs, array, list(array), [*array[:, None]]):
+        rows = ask("whois", "given_ids")
+        assert [row["data"]["names"] for row in rows] == [["model[0]"], ["model[1]"]], given_ids
+    assert "[1][1]  → model[1]" in text(ask())
+
+
+def test_an_iterator_is_never_used_up():
+    logged = iter([1, 2])
+    assert "pass list(x)" in ask("whois", "logged")[0]["data"]["reason"]
+    assert "use it up" in text(ask("show", "logged"))
+    assert list(logged) == [1, 2]
 
 
 def test_wrong_input_says_what_is_wanted():

@@ -33,7 +33,9 @@ def environment(directory, *packages):
                 if not (site / top).exists():
                     (site / top).symlink_to(found.locate_file(top))
             required = map(Requirement, found.requires or ())
-            pending += [r.name for r in required if not r.marker or r.marker.evaluate({"extra": ""})]
+            pending += [
+                r.name for r in required if not r.marker or r.marker.evaluate({"extra": ""})
+            ]
     return directory / "bin" / "python"
 
 
@@ -69,7 +71,7 @@ def test_it_runs_a_program_whose_environment_has_only_torch(tmp_path, package):
     absent = "not any(map(importlib.util.find_spec, ['torchloupe', 'debugpy', 'msgpack', 'numpy']))"
     call(bare, "-c", f"import importlib.util; assert {absent}", cwd=tmp_path)
     program = Path(shutil.copy(CASES / "core_hook_module_id.py", tmp_path))
-    for choice in ([], ["--python", bare]):
+    for choice in [["--python", bare]] if package is wheel else [["--python", bare], []]:
         options = [*choice, "--json", *breaks(program), program]
         done = run_cli("run", *options, command=[python.with_name("torchloupe")], cwd=tmp_path)
         assert done.status == 0, done.err

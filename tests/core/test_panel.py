@@ -71,6 +71,13 @@ def test_a_long_list_is_one_row_and_says_what_it_leaves_out():
     assert ask("show", "outputs")[0]["children"][-1]["label"] == "500 more"
 
 
+def test_a_large_member_does_not_hide_its_siblings():
+    out = {"loss": torch.ones(1), "cache": [torch.ones(n) for n in range(20)]}
+    rows = section(ask(), "Tensors")
+    assert [row["label"] for row in rows] == ['out["loss"]', 'out["cache"]']
+    assert f"holds {len(out['cache'])} tensors" in rows[1]["detail"]
+
+
 def test_a_modules_counts_modes_and_ties():
     model = nn.Sequential(nn.Embedding(5, 3), nn.BatchNorm1d(3), nn.Linear(3, 5))
     model[2].weight = model[0].weight

@@ -28,7 +28,11 @@ def verdicts(rows):
     return {row["label"]: row["data"]["verdict"] for row in walk(rows) if "verdict" in row["data"]}
 
 
-@pytest.mark.parametrize("launcher", [torchrun, lambda _: []], ids=["torchrun", "mp.spawn"])
+def spawn(directory):
+    return []
+
+
+@pytest.mark.parametrize("launcher", [torchrun, spawn])
 def test_each_rank_is_reported_and_a_spoilt_replica_is_flagged(tmp_path, launcher):
     program = PROGRAMS / "ddp.py"
     options = ["--json", "--stops", 2, "--depth", 2, "--show", "x", "--compare", "layers"]

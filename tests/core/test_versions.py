@@ -34,6 +34,6 @@ def test_a_debugpy_whose_insides_have_changed(debug):
         sidecar=False,
     ).wait()
     load_sidecar(program.dap, {})
-    with pytest.raises(SidecarError, match="does not support this torch .* or debugpy"):
+    with pytest.raises(SidecarError, match=r"does not support this torch .* or debugpy"):
         program.ask()
     assert "tensor([1.])" in program.finish()

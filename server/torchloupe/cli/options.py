@@ -207,7 +207,8 @@ def _program(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
         module = "torch.distributed.run" if words[0] == "torchrun" else "and its module's name"
         remedy = f"for a command, use -m {module}" if shutil.which(words[0]) else None
         parser.error(f"there is no file {words[0]}; {remedy or 'options come before the script'}")
-    return words
+    # Python makes a script's __file__ and import path absolute, and debugpy does not.
+    return words if words[0] == "-m" else [os.path.abspath(words[0]), *words[1:]]
 
 
 def _local_file(parser: argparse.ArgumentParser, given: str, line: int, script: str | None) -> str:
@@ -224,7 +225,7 @@ def _local_file(parser: argparse.ArgumentParser, given: str, line: int, script: 
     except OSError as error:
         parser.error(f"{option}: cannot read {file} ({error.strerror})")
     if line > length:
-        parser.error(f"{option}: {file} has only {length} lines")
+        parser.error(f"{option}: {file} ends at line {length}")
     return os.path.abspath(file)
 
 

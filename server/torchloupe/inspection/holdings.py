@@ -12,7 +12,7 @@ from torch import nn
 
 from . import torch_private
 from .members import Member, members
-from .objects import is_a
+from .objects import MISSING, class_attribute, is_a
 from .reading import checkpoint
 
 MAX_DEPTH = 6
@@ -63,6 +63,11 @@ def held_tensors(start: Any) -> Holdings:
 def is_torch_object(value: object) -> bool:
     kinds = (torch.Tensor, nn.Module, torch.optim.Optimizer)
     return issubclass(type(value), kinds) or torch_private.is_node(value)
+
+
+def is_iterator(value: object) -> bool:
+    """Such as `model.parameters()`. Looking inside one would use it up."""
+    return class_attribute(type(value), "__next__") is not MISSING
 
 
 def is_code(value: object) -> bool:

@@ -132,6 +132,11 @@ def _first_firing(kind: str, module: nn.Module, listed: set[tuple[str, int]]) ->
     return [hook for owner in owners for hook in registered(kind, owner)]
 
 
+def on_module_itself(module: nn.Module) -> list[Hook]:
+    found = [hook for kind in _MODULE_TYPES for hook in registered(kind, module)]
+    return found + _replacements(module) + _communication(module)
+
+
 def count_own(module: nn.Module) -> int:
     """The hooks on the module itself and on its own parameters."""
     stored = instance_dict(module)

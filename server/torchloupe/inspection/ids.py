@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import torch
 
-from . import heap, members, own_objects, tensors
+from .. import wording
+from . import heap, holdings, members, own_objects, tensors
 from .names import Name
-from .objects import ATOMS, is_a, type_name
+from .objects import ATOMS, class_module, is_a, type_name
 from .reading import Unreadable, checkpoint
 from .snapshot import Snapshot
 
@@ -18,6 +19,7 @@ MAX_TEXT = 4_000_000
 MAX_IDS = 10_000
 LOWEST_ADDRESS = 2**22
 
+_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _ID = re.compile(
     r"(?:<(?P<type>[A-Za-z_][\w.]{0,200}) object at )?"
@@ -75,22 +77,31 @@ def in_text(text: str) -> list[Mention]:
 
 def in_value(value: Any) -> list[Mention]:
     """From an id, text, or containers of them. A dictionary's keys count too."""
-    if type(value) is int and 0 <= value < 2**64:
+    value = _plain(value)
+    if type(value) is int:
+        if not 0 <= value < 2**64:
+            raise Unreadable("an id is a whole number from 0 to 2**64, and this is not")
         return [Mention(value)]
     if is_a(value, str):
         return in_text(str.__str__(value))
     if type(value) is bytes:
         return in_text(value.decode(errors="replace"))
     if members.contents(value) is None:
+        remedy = (
+            "pass list(x)"
+            if holdings.is_iterator(value)
+            else "for an object's own names, pass id(x)"
+        )
         raise Unreadable(
-            f"expected an id, a container of ids or text that holds ids, not a {type_name(value)}; "
-            "for an object's own names, pass id(x)"
+            "expected an id, a container of ids or text that holds ids, "
+            f"not {wording.with_article(type_name(value))}; {remedy}"
         )
     found: list[int] = []
     types: dict[int, str] = {}
-    seen, pending = set(), [value]
+    seen: dict[int, Any] = {}  # It holds them, since those that `_plain` makes would share ids.
+    pending = [value]
     while pending and len(found) <= 100 * MAX_IDS:
-        current = pending.pop()
+        current = _plain(pending.pop())
         if type(current) is int:
             found += [current] if 2**20 <= current < 2**64 else []
         elif type(current) is str:
@@ -99,13 +110,23 @@ def in_value(value: Any) -> list[Mention]:
                 types.update({mention.id: mention.logged_type} if mention.logged_type else {})
         elif id(type(current)) not in ATOMS and id(current) not in seen:
             checkpoint()
-            seen.add(id(current))
+            seen[id(current)] = current
             mapping = members.mapping_of(current)
             if mapping is not None:
                 pending += reversed([part for pair in dict.items(mapping) for part in pair])
             else:
                 pending += reversed(list(members.contents(current) or ()))
     return _mentions(found, types)
+
+
+def _plain(value: Any) -> Any:
+    """A dictionary's view or NumPy's integers, as builtins."""
+    for view in _VIEWS:
+        if is_a(value, view):
+            return list(view.__iter__(value))
+    if class_module(type(value)) == "numpy" and type_name(value) in ("ndarray", "int64", "uint64"):
+        return value.tolist() if value.dtype.kind in "iu" and value.size <= 100 * MAX_IDS else value
+    return value
 
 
 def could_be_address(number: int) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cache
 from types import CodeType
 
 from .. import places
@@ -19,8 +20,31 @@ class Source:
     file: str
     line: int
 
+    def __post_init__(self) -> None:
+        # `python -m debugpy train.py` compiles the script under that relative name.
+        if not self.file.startswith("<") and not os.path.isabs(self.file):
+            object.__setattr__(self, "file", _absolute(self.file))
+
     def __str__(self) -> str:
         return places.short(self.file, self.line)
+
+
+@cache
+def _absolute(file: str) -> str:
+    # The program may have changed directory, even before Torchloupe was loaded.
+    directories = (_FIRST_DIRECTORY, os.environ.get("PWD", ""), _directory())
+    paths = (os.path.normpath(os.path.join(each, file)) for each in directories)
+    return next(filter(os.path.isfile, paths), file)
+
+
+def _directory() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # It has been deleted.
+        return ""
+
+
+_FIRST_DIRECTORY = _directory()
 
 
 def at_instruction(code: CodeType, offset: int) -> Source:

@@ -44,12 +44,35 @@ def rows(scene: Scene, target: Any) -> list[Row]:
         absent = "none on the node"
         if tensor is None:
             notes.append(note("Tensor hooks", "unknown: no variable holds this node's output"))
+    elif held := _held_owners(target):
+        found = _distinct([hook for each in held for hook in _of_owner(scene, each)])
+        absent = f"none on {wording.listed(map(scene.names.mention, held))}, and no global ones"
     else:
         raise Unreadable(
             f"{wording.with_article(type_name(target))} has no hooks; "
             "name a module, a tensor, an autograd node or an optimizer"
         )
     return (listing(scene, found, target) or [note("No hooks", absent)]) + notes
+
+
+def _held_owners(holder: Any) -> list[Any]:
+    """What can have hooks in a container, or in an object such as a trainer."""
+    held = [] if holdings.is_code(holder) else holdings.held_tensors(holder).objects
+    return list({id(each): each for each in held if not torch_private.is_node(each)}.values())
+
+
+def _of_owner(scene: Scene, owner: Any) -> list[Hook]:
+    """Less the hooks on a tensor's node, whose listing is a write."""
+    if is_a(owner, nn.Module):
+        return _of_module(scene, owner)
+    if is_a(owner, torch.optim.Optimizer):
+        return hooks.of_optimizer(owner)
+    return hooks.of_tensor(owner) if is_a(owner, torch.Tensor) else []
+
+
+def _distinct(found: list[Hook]) -> list[Hook]:
+    keys = ((id(h.owner), h.type, h.key, h.flags, h.function.source) for h in found)
+    return list(dict(zip(keys, found, strict=True)).values())
 
 
 def own_rows(scene: Scene, module: nn.Module) -> list[Row]:
@@ -82,25 +105,16 @@ def process_rows(scene: Scene) -> list[Row]:
     all_modules = [each for each in everything if is_a(each, nn.Module) and _is_built(each)]
     children = {id(m.value) for each in all_modules for m in modules.children(each)}
     found = hooks.global_hooks() + hooks.of_thread(scene.snapshot.thread)
-    owned: list[Hook] = []
     covered: set[int] = set()
     for each in sorted(all_modules, key=lambda module: id(module) in children):
         if id(each) not in covered:
             covered.update(map(id, modules.descendants(each)))
-            owned += _of_module(scene, each)
+            found += _of_module(scene, each)
     for each in everything:
-        if is_a(each, torch.optim.Optimizer):
-            owned += hooks.of_optimizer(each)
-        elif is_a(each, torch.Tensor):
-            owned += hooks.of_tensor(each)
-    unique = {
-        (id(h.owner), h.type, h.key, h.flags, h.function.source): h
-        for h in owned
-        if h.owner is not None
-    }
+        found += [] if is_a(each, nn.Module) else _of_owner(scene, each)
     limits = "hooks on autograd nodes and on deleted tensors; ask about a node to see its own"
     return [
-        *(listing(scene, [*found, *unique.values()]) or [note("No hooks", "none in this process")]),
+        *(listing(scene, _distinct(found)) or [note("No hooks", "none in this process")]),
         note("Not listed", limits),
     ]
 

@@ -232,7 +232,7 @@ def in_scope(scene: Scene, visible: dict[str, Any]) -> list[Row]:
             wording.counted(len(found), "id")
             + (f", {distinct} distinct" if distinct < len(found) else ""),
             children=lambda: paged(found, lambda item: item_row(*item)),
-            open=len(found) <= 4,
+            open=len(found) <= 8,
             name=name,
         )
 
@@ -250,8 +250,12 @@ def _ids_in(scene: Scene, value: Any) -> list[tuple[str, int]]:
         for member in members.items(value, 0, limit):
             if member.via is members.Via.KEY and is_id(scene, member.key):
                 found.append((f"key {member.key}", member.key))
+            place = f"[{brief(member.key)}]"
             if is_id(scene, member.value):
-                found.append((f"[{brief(member.key)}]", member.value))
+                found.append((place, member.value))
+            elif type(member.value) is tuple:  # As in a log of (name, id) pairs.
+                inner = enumerate(member.value[:8])
+                found += [(f"{place}[{at}]", each) for at, each in inner if is_id(scene, each)]
         return found
 
     return among(ids.MAX_IDS + 1) if among(8) else []

@@ -12,7 +12,7 @@ from ..inspection.members import Member, Via
 from ..inspection.names import Name
 from ..inspection.objects import type_name
 from ..inspection.sources import Source, is_torch
-from . import calls, hooks, objects, tensors
+from . import calls, gradient_norms, hooks, objects, tensors
 from .rows import Row, note, paged, section
 from .scene import Scene
 
@@ -21,7 +21,7 @@ def row(scene: Scene, label: str, module: nn.Module, name: Name | None) -> Row:
     census = modules.census(module)
     own, inside = hook_records.count_own(module), hook_records.count_inside(module)
     training = modules.is_training(module)
-    return Row(
+    made = Row(
         "module",
         label,
         wording.spaced(
@@ -40,6 +40,7 @@ def row(scene: Scene, label: str, module: nn.Module, name: Name | None) -> Row:
         name=name,
         actions=("hooks", "calls"),
     )
+    return gradient_norms.added_to(scene, made, module)
 
 
 def definition(module: nn.Module) -> Source | None:

@@ -8,7 +8,7 @@ from torch import nn
 
 from .. import wording
 from ..inspection import ids, members, torch_private
-from ..inspection.holdings import is_torch_object
+from ..inspection.holdings import is_iterator, is_torch_object
 from ..inspection.members import Member, Via
 from ..inspection.names import Name
 from ..inspection.objects import brief, is_a, is_atom, literal, type_name
@@ -105,7 +105,7 @@ def summary(value: Any) -> str:
         return str(value)
     held = None if is_atom(value) else members.contents(value)
     if held is None:
-        return brief(value)
+        return wording.spaced(brief(value), is_iterator(value) and "(reading it would use it up)")
     if members.mapping_of(value) is None and len(held) <= 6 and all(map(is_atom, held)):
         inside = ", ".join(map(brief, held))
         return literal(value) or (

@@ -18,7 +18,8 @@ from . import findings, ids, objects, whereabouts
 from .rows import Row, guarded_list, paged, section
 from .scene import Scene
 
-SPREAD_OUT = 6  # A container with more than this many of a kind gets one row.
+SPREAD_OUT = 6  # A member that holds more than this many of a kind gets one row.
+MOST_ITEMS = 10  # So does a container whose items would need more rows than this.
 SEARCH_BUDGET = 600  # Members looked at for each variable.
 
 _SECTIONS = ("Tensors", "Modules", "Optimizers", "Autograd nodes")
@@ -91,22 +92,25 @@ def _inside(name: Name, value: Any, direct: set[int]) -> list[tuple[str, _Entry]
             by_section.setdefault(label, []).append(path)
     entries = []
     for label, paths in by_section.items():
-        for group in _groups(paths, whole=not is_module and members.contents(value) is not None):
-            entries += [
-                (label, entry) for entry in _entries(name, value, group, label, held.complete)
-            ]
+        made = [
+            entry
+            for group in _by_first_step(paths)
+            for entry in _entries(name, value, group, label, held.complete)
+        ]
+        # An object's attributes always stand each by itself, and a container's few items do.
+        is_container = not is_module and members.contents(value) is not None
+        if is_container and (len(made) > MOST_ITEMS or not held.complete):
+            made = _entries(name, value, ((), paths), label, held.complete)
+        entries += [(label, entry) for entry in made]
     return entries
 
 
-def _groups(paths: list[Path], *, whole: bool) -> list[tuple[Path, list[Path]]]:
-    """A container stands as one; an object's attributes stand each by itself."""
-    if whole or len(paths) <= SPREAD_OUT:
-        return [((), paths)]
-    by_attribute: dict[tuple[Via, int, int], list[Path]] = {}
+def _by_first_step(paths: list[Path]) -> list[tuple[Path, list[Path]]]:
+    groups: dict[tuple[Via, int, int], list[Path]] = {}
     for path in paths:
         member = path[0][1]
-        by_attribute.setdefault((member.via, id(member.key), id(member.value)), []).append(path)
-    return [(group[0][:1], group) for group in by_attribute.values()]
+        groups.setdefault((member.via, id(member.key), id(member.value)), []).append(path)
+    return [(group[0][:1], group) for group in groups.values()]
 
 
 def _entries(
