@@ -25,26 +25,45 @@ class Fingerprint:
 
 
 def fingerprint(tensor: torch.Tensor, thread: ThreadState) -> Fingerprint:
-    """Of the dtype, the shape and the bits, so NaN equals NaN and -0.0 differs from 0.0.
+    return Fingerprinter(thread).of(tensor)
 
-    Each block is reduced on its device to a sum of its words times fixed odd numbers, modulo 2**64.
-    One changed word always changes the sum; several cancel with a chance of about 2**-32 at most.
-    """
-    info = tensors.describe(tensor)
-    digest = hashlib.blake2b(repr((info.dtype, info.shape)).encode(), digest_size=8)
-    with reading_values(tensor, thread) as values:
-        array, inexact = values.array, None
-        if values.zeros:
-            inexact = "only its stored values were read, not their positions"
-        elif values.partial:
-            inexact = "only this rank's shard was read"
-        if array.numel() > MAX_ELEMENTS:
-            array = _thinned(array)
-            inexact = f"only {array.numel():,} of its {values.array.numel():,} elements were read"
-        sums = _sums(array)
-        while batch := list(islice(sums, 64)):
-            digest.update(repr(torch.stack(batch).tolist()).encode())
-    return Fingerprint(digest.hexdigest(), inexact)
+
+class Fingerprinter:
+    """Keeps its weights from one tensor to the next, since making them costs more than a small
+    tensor does."""
+
+    def __init__(self, thread: ThreadState) -> None:
+        self._thread = thread
+        self._weights: dict[torch.device, torch.Tensor] = {}
+
+    def of(self, tensor: torch.Tensor) -> Fingerprint:
+        """Of the dtype, the shape and the bits, so NaN equals NaN and -0.0 differs from 0.0.
+
+        Each block is reduced on its device to a sum of its words times fixed odd numbers, modulo
+        2**64. One changed word always changes the sum; several cancel with a chance of about 2**-32.
+        """
+        info = tensors.describe(tensor)
+        digest = hashlib.blake2b(repr((info.dtype, info.shape)).encode(), digest_size=8)
+        with reading_values(tensor, self._thread) as values:
+            array, inexact = values.array, None
+            if values.zeros:
+                inexact = "only its stored values were read, not their positions"
+            elif values.partial:
+                inexact = "only this rank's shard was read"
+            if (count := array.numel()) > MAX_ELEMENTS:
+                array = _thinned(array)
+                inexact = f"only {array.numel():,} of its {count:,} elements were read"
+            sums = _sums(array, self._weights_for(array))
+            while batch := list(islice(sums, 64)):
+                digest.update(repr(torch.stack(batch).tolist()).encode())
+        return Fingerprint(digest.hexdigest(), inexact)
+
+    def _weights_for(self, array: torch.Tensor) -> torch.Tensor:
+        size = min(_BLOCK, array.numel() * max(1, array.element_size() // 4))
+        known = self._weights.get(array.device)
+        if known is None or len(known) < size:
+            known = self._weights[array.device] = _weights(size, array.device)
+        return known[:size]
 
 
 def _thinned(array: torch.Tensor) -> torch.Tensor:
@@ -54,11 +73,10 @@ def _thinned(array: torch.Tensor) -> torch.Tensor:
     return array
 
 
-def _sums(array: torch.Tensor) -> Iterator[torch.Tensor]:
-    size = min(_BLOCK, array.numel() * max(1, array.element_size() // 4))
+def _sums(array: torch.Tensor, weights: torch.Tensor) -> Iterator[torch.Tensor]:
+    size = len(weights)
     if not size:
         return
-    weights = _weights(size, array.device)
     buffer, filled = torch.empty_like(weights), 0
     for piece in _in_order(array):
         flat = piece.resolve_conj().resolve_neg().reshape(-1)

@@ -110,7 +110,7 @@ def plain_attributes(owner: object) -> dict[str, Any]:
         return {}
     stored = attributes(owner)
     if is_a(owner, nn.Module):
-        return {k: v for k, v in stored.items() if k not in torch_private.MODULE_BOOKKEEPING}
+        stored = {k: v for k, v in stored.items() if k not in torch_private.MODULE_BOOKKEEPING}
     if is_a(owner, UserDict):
         stored.pop("data", None)
     return {name: value for name, value in stored.items() if not name.startswith("__")}
@@ -210,11 +210,21 @@ def is_identifier(name: object) -> bool:
 def _attribute(path: str, owner: object, member: Member) -> str:
     name = member.key
     in_dict = instance_dict(owner).get(name, MISSING) is member.value
+    if _intercepts_attributes(owner):
+        if in_dict:
+            return f'object.__getattribute__({path}, "__dict__")[{literal(name) or repr(name)}]'
+        return f"object.__getattribute__({path}, {literal(name) or repr(name)})"
     if in_dict and (
         not is_identifier(name) or is_data_descriptor(class_attribute(type(owner), name))
     ):
         return f"vars({path})[{literal(name) or repr(name)}]"
     return f"{path}.{name}"
+
+
+def _intercepts_attributes(owner: object) -> bool:
+    """Libraries' overrides, such as that of transformers' configurations, only add aliases."""
+    method = class_attribute(type(owner), "__getattribute__")
+    return type(method) is FunctionType and not is_library(method.__code__.co_filename)
 
 
 def _registered(path: str, module: object, member: Member) -> str:

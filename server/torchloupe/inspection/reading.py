@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 # Tests set this, so that a fault of ours raises instead of becoming a row.
 STRICT = os.environ.get("TORCHLOUPE_STRICT") == "1"
@@ -20,12 +20,20 @@ class Cancelled(BaseException):
 
 
 @contextmanager
-def cancellable(is_cancelled: Callable[[], bool]) -> Iterator[None]:
-    _local.is_cancelled = is_cancelled
+def cancellable(
+    is_cancelled: Callable[[], bool],
+    pause_others: Callable[[], AbstractContextManager[None]] | None = None,
+) -> Iterator[None]:
+    _local.is_cancelled, _local.pause_others = is_cancelled, pause_others
     try:
         yield
     finally:
-        _local.is_cancelled = None
+        _local.is_cancelled = _local.pause_others = None
+
+
+def alone() -> AbstractContextManager[None]:
+    """No other read runs within the block."""
+    return (getattr(_local, "pause_others", None) or nullcontext)()
 
 
 def checkpoint() -> None:

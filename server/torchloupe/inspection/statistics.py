@@ -38,6 +38,13 @@ class Statistics:
     sampled: bool = False
 
 
+@dataclass(frozen=True)
+class Norm:
+    value: float  # The 2-norm; NaN or Inf if an element is.
+    count: int
+    caveat: str | None = None
+
+
 class _Part(NamedTuple):
     """One block's finite values. Their mean is `base + rest`, which one float may not hold."""
 
@@ -63,6 +70,27 @@ class _Totals:
 def statistics(tensor: torch.Tensor, thread: ThreadState, *, histogram: bool = False) -> Statistics:
     with reading_values(tensor, thread) as values:
         return _compute(values, histogram)
+
+
+def norm(tensor: torch.Tensor, thread: ThreadState) -> Norm:
+    with reading_values(tensor, thread) as values:
+        array = values.array
+        count, caveat = array.numel() + values.zeros, values.caveat if values.partial else None
+        if array.dtype in _FAST_TYPES and 0 < array.numel() <= MAX_ELEMENTS:
+            value = math.sqrt(math.fsum(map(_sum_of_squares, blocks(array))))
+            if 1e-12 < value < math.inf:  # Otherwise the squares may not have fitted.
+                return Norm(value, count, caveat)
+        found = _compute(values, histogram=False)
+    if found.nan or found.inf:
+        return Norm(math.nan if found.nan else math.inf, count, caveat)
+    spread = (found.std or 0) * math.sqrt(max(count - 1, 0))
+    return Norm(math.hypot((found.mean or 0) * math.sqrt(count), spread), count, caveat)
+
+
+def _sum_of_squares(block: torch.Tensor) -> float:
+    block = block.float()
+    exact_dot = block.is_cpu and torch_private.has_exact_float32_dot()
+    return (torch.dot(block, block) if exact_dot else block.square().sum()).item()
 
 
 def preview(tensor: torch.Tensor, thread: ThreadState) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .. import wording
 from . import torch_private
 from .objects import attributes, derives_from, type_name
 from .torch_private import TensorBase, field
@@ -156,7 +157,8 @@ def _traits(tensor: torch.Tensor) -> list[str]:
     if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
         traits.append(type_name(tensor))
         if derives_from(tensor, "DTensor"):
-            traits += torch_private.distributed_parts(tensor)[1]
+            local, placements = torch_private.distributed_parts(tensor)
+            traits += [*placements, f"local {wording.shape(shape(local))}"]
     if torch_private.dispatches_to_python(tensor):
         return traits
     if wrapped := torch_private.transformed(tensor):

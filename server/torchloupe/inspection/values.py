@@ -22,6 +22,7 @@ MAX_CONVERTED = 2**26  # For kinds that must be copied whole before they can be 
 STREAM_PATIENCE = 5.0
 
 _SHARD = "of this rank's shard"
+_TERM = "of this rank's term, before the reduction"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ def reading_values(tensor: torch.Tensor, thread: ThreadState) -> Iterator[Values
         with _after_pending_work(field(plain, "device"), thread):
             values = _dense(TensorBase.detach(plain))
             if caveat is not None:
-                values = replace(values, caveat=caveat, same_layout=False, partial=caveat == _SHARD)
+                partial = caveat in (_SHARD, _TERM)
+                values = replace(values, caveat=caveat, same_layout=False, partial=partial)
             yield values
     except (torch.OutOfMemoryError, MemoryError):
         raise Unreadable("the device has no memory to spare for reading it") from None
@@ -85,7 +87,8 @@ def _inner_tensor(tensor: torch.Tensor) -> tuple[torch.Tensor, str | None]:
     if derives_from(tensor, "FakeTensor"):
         raise Unreadable("a fake tensor has no values")
     if derives_from(tensor, "DTensor"):
-        return torch_private.distributed_parts(tensor)[0], _SHARD
+        local, placements = torch_private.distributed_parts(tensor)
+        return local, _TERM if any("Partial" in each for each in placements) else _SHARD
     if derives_from(tensor, "AsyncCollectiveTensor"):
         stored = attributes(tensor)
         if stored.get("completed") is not True:

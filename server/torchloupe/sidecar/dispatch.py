@@ -17,12 +17,13 @@ from .stop import Refusal, Stop
 
 # Each lane has a thread, so that neither a large tensor nor the findings hold up a click.
 _LANES = {
-    **dict.fromkeys(("refine", "figures", "firstNonFinite"), "figures"),
+    **dict.fromkeys(("figures", "firstNonFinite"), "figures"),
     **dict.fromkeys(("plan", "tile", "numbers"), "pictures"),
     **dict.fromkeys(("diagnostics", "diagram"), "findings"),
     "hover": "hover",
     "query": "queries",
 }
+_REFINING_LANES = {"section": "findings", "module": "norms"}  # By the kind of row.
 _SLOW_QUERIES = ("changes", "memory")
 
 
@@ -90,8 +91,8 @@ class Connection:
 
     def _lane_of(self, method: str, params: dict[str, Any]) -> str:
         handle = params.get("handle")
-        if method == "refine" and type(handle) is int and self._stop.is_section(handle):
-            return "findings"
+        if method == "refine" and type(handle) is int:
+            return _REFINING_LANES.get(self._stop.kind_of(handle), "figures")
         if method == "query" and params.get("query") in _SLOW_QUERIES:
             return str(params["query"])
         return _LANES.get(method, "rows")
@@ -119,11 +120,12 @@ class Connection:
     def _reply(self, job: _Job) -> bytes:
         if job.method in self._control:
             return _attempt(job, lambda: self._control[job.method](job.params)) or b""
-        self._stop.current.read = job.read
+        self._stop.current.read, gate = job.read, self._stop.gate
+        pause_others = partial(gate.closed, for_good=False, sparing=job.read)
         while not job.read.cancelled:
             try:
                 # Nothing of the program's leaves this block, not even in a traceback.
-                with self._stop.gate.reading(job.read), cancellable(job.read.must_end):
+                with gate.reading(job.read), cancellable(job.read.must_end, pause_others):
                     reply = _attempt(job, lambda: self._read(job))
             except Busy:
                 return _error(job.id, "running", "The program is busy evaluating an expression.")

@@ -3,15 +3,14 @@
 import os
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from ..inspection import distributed
-from ..recording import recorder
 from ..recording.record import LEVELS, RECORD
-from . import console_import, pydevd_private, variables_pane
+from . import breakpoints, console_import, pydevd_private, variables_pane
 from .stop import Refusal, Stop
 
 if TYPE_CHECKING:
@@ -52,9 +51,13 @@ class Sidecar:
 
     def stopped(self, thread: str) -> None:
         self._stop.stopped(thread)
+        breakpoints.stopped()
 
-    def resuming(self, thread: str) -> AbstractContextManager[None]:
-        return self._stop.resuming(thread)
+    @contextmanager
+    def resuming(self, thread: str) -> Iterator[None]:
+        with self._stop.resuming(thread):
+            yield
+        breakpoints.resumed()
 
     @contextmanager
     def evaluating(self, *, changes: bool) -> Iterator[None]:
@@ -63,7 +66,7 @@ class Sidecar:
 
     def disconnected(self) -> None:
         self._hang_up()
-        self._configure({"record": "off", "variables": False}, late=True)
+        self._configure({"record": "off", "variables": False, "breaks": []}, late=True)
 
     def _connection(self, send: Callable[[bytes], None]) -> "Connection":
         from .dispatch import Connection
@@ -72,7 +75,7 @@ class Sidecar:
         return Connection(self._stop, control, send)
 
     def _on_configure(self, params: "Params") -> None:
-        kinds = {"record": str, "variables": bool, "silence": list}
+        kinds = {"record": str, "variables": bool, "silence": list, "breaks": list}
         given = {name: params.get(name, kind) for name, kind in kinds.items()}
         with self._stop.gate.closed(for_good=False):
             self._configure({k: v for k, v in given.items() if v is not None}, late=True)
@@ -83,7 +86,7 @@ class Sidecar:
                 raise Refusal(
                     "protocol", f"The recording level must be one of {', '.join(LEVELS)}."
                 )
-            recorder.suggest_level(settings["record"], late=late)
+        breakpoints.configure(settings.get("record"), settings.get("breaks"), late=late)
         if "variables" in settings:
             variables_pane.enable(settings["variables"] is True)
         if "silence" in settings:

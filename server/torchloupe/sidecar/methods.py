@@ -8,7 +8,7 @@ from ..inspection.objects import MISSING
 from ..views import findings, hover, outline, panel, queries, ranks
 from ..views.rows import Row
 from ..views.scene import Scene
-from . import pictures
+from . import breakpoints, pictures
 from .stop import Refusal, Stop
 
 T = TypeVar("T")
@@ -87,6 +87,9 @@ def _outline(stop: Stop, params: Params) -> Any:
     name, target = params.need("query", str), params.get("target", str)
     if name == "panel":
         rows = outline.unfold(panel.rows(scene), depth)
+    elif name == "compare":
+        found = ranks.compare(params.need("target", str), params.need("samples", list))[1]
+        rows = outline.unfold(found, depth)
     else:
         found = queries.answer(scene, _query_name(params), target)[1]
         rows = outline.unfold(found, depth, first_level=queries.QUERIES[name].unfolds)
@@ -147,4 +150,5 @@ METHODS: dict[str, Callable[[Stop, Params], Any]] = {
     "sample": lambda stop, params: ranks.sample(_scene(stop, params), params.need("target", str)),
     "compare": _compare,
     **pictures.METHODS,
+    **breakpoints.METHODS,
 }

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..inspection import scopes, thread_state
+from ..inspection import scopes, stops, thread_state
 from ..inspection.reading import Unreadable, checkpoint, first_line
 from ..inspection.thread_state import ThreadState
 from . import pydevd_private
@@ -47,8 +47,14 @@ class Stop:
         self._scenes: dict[int, Scene] = {}
         self._threads: dict[str, ThreadState] = {}
         self._frames_read: set[int] = set()
+        self._in_this_stop: set[str] = set()
 
     def stopped(self, thread: str) -> None:
+        # All threads stop together, and one may stop again before another has woken.
+        if thread in self._in_this_stop or not self._threads:
+            self._in_this_stop.clear()
+            stops.begin()
+        self._in_this_stop.add(thread)
         try:
             self._threads[thread] = thread_state.of_this_thread()
         except Exception:
@@ -62,6 +68,7 @@ class Stop:
             scopes.release_locals(self._frames_read)
             if not self._threads:
                 self._frames_read.clear()
+                stops.end()
             yield
 
     @contextmanager
@@ -86,9 +93,9 @@ class Stop:
             raise Refusal("stale", "This row is from before the program last moved. Ask again.")
         return found
 
-    def is_section(self, handle: int) -> bool:
+    def kind_of(self, handle: int) -> str:
         found = self._held.get(handle)
-        return found is not None and found.row.kind == "section"
+        return "" if found is None else found.row.kind
 
     def scene(self, frame_id: int) -> "Scene":
         # Imported here so that a program that never stops never pays for the views.

@@ -49,7 +49,11 @@ class _Presenter:
         cls = type(value)
         if not self.owns(cls):
             method = class_attribute(cls, "__repr__")
-            if is_atom(value) or issubclass(cls, str) or any(method is plain for plain in _PLAIN_REPRS):
+            if (
+                is_atom(value)
+                or issubclass(cls, str)
+                or any(method is plain for plain in _PLAIN_REPRS)
+            ):
                 return None
         from ..views import variables
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from .. import wording
 from ..inspection.statistics import Statistics
+from ..inspection.stops import Earlier
 from ..inspection.tensors import TensorInfo
 
 
@@ -36,6 +37,13 @@ def _spread(found: Statistics, info: TensorInfo) -> str:
     span = f"{wording.number(low, digits)}…{wording.number(high, digits)}"
     std = "" if found.std is None else f" σ {wording.number(found.std)}"
     return f"{span}  μ {wording.number(mean, digits)}{std}"
+
+
+def since(earlier: Earlier[Any]) -> str:
+    if earlier.stops_ago is None:
+        return f"since it was last asked for, at {earlier.place}"
+    when = "the last stop" if earlier.stops_ago == 1 else f"{earlier.stops_ago:,} stops ago"
+    return f"since {when}, at {earlier.place}"
 
 
 def nested_text(values: Any) -> str:

@@ -10,7 +10,7 @@ from ..inspection import hooks as hook_records
 from ..inspection import members, statistics, tensors, torch_private
 from ..inspection.graph import graph_carrier
 from ..inspection.names import MAX_ALIASES, Name
-from ..inspection.objects import is_a
+from ..inspection.objects import derives_from, is_a
 from ..inspection.reading import Unreadable
 from ..inspection.statistics import Statistics
 from . import hooks, lineage, objects, producers
@@ -80,8 +80,10 @@ def _children(scene: Scene, tensor: torch.Tensor, name: Name | None) -> list[Row
 
 
 def _values(scene: Scene, tensor: torch.Tensor, name: Name | None) -> list[Row]:
-    count = tensors.element_count(tensors.shape(tensor))
-    if not count:
+    if derives_from(tensor, "DTensor"):
+        local = torch_private.distributed_parts(tensor)[0]
+        return [row(scene, "local shard", local, name and name.then("._local_tensor"))]
+    if not tensors.element_count(tensors.shape(tensor)):
         return []
 
     def read(_: Row) -> Row:

@@ -252,7 +252,9 @@ def _node_children(node: Any) -> list[Child]:
     try:
         for each in saved.saved_tensors(vertex):
             packed = Note("not read: that would run its unpack hook")
-            found.append(Child(f"saved {each.label}", packed if each.tensor is None else each.tensor))
+            found.append(
+                Child(f"saved {each.label}", packed if each.tensor is None else each.tensor)
+            )
     except Unreadable as reason:
         found.append(Child("saved tensors", Note(f"not read: {reason}")))
     return found

@@ -5,6 +5,7 @@ Each is looked up when it is used, so a missing one costs a row and says why.
 """
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -109,6 +110,36 @@ def data_pointer(tensor: torch.Tensor) -> int | None:
         return None
 
 
+def has_memory(tensor: torch.Tensor) -> bool:
+    """For a tensor that no transform or Python subclass wraps."""
+    return not (
+        is_uninitialized(tensor)
+        or is_functional(tensor)
+        or field(tensor, "is_meta")
+        or TensorBase._is_zerotensor(tensor)
+    )
+
+
+def storage_size(tensor: torch.Tensor) -> int:
+    """The bytes of a plain, detached tensor's storage, without `untyped_storage()`.
+
+    Torch gives the size in no other way than in refusing a view that lies past the end.
+    """
+    if tensor.is_quantized:  # Autograd never sees these, so the use count is harmless.
+        return tensor.untyped_storage().nbytes()
+    try:
+        tensor.as_strided((1,), (1,), 2**56)
+    except RuntimeError as error:
+        if size := re.search(r"storage of size (\d+)", str(error)):
+            return int(size[1])
+    raise Unreadable(f"torch {torch.__version__} does not give the size of this storage")
+
+
+def mkldnn_memory(tensor: torch.Tensor) -> tuple[int, int]:
+    """The address and the size."""
+    return torch.ops.mkldnn.data_ptr(tensor), torch.ops.mkldnn._nbytes(tensor)
+
+
 def storage_facts(storage: Any) -> tuple[int, str, bool]:
     """A storage's bytes, its device, and whether it can be resized. A typed one's methods warn."""
     plain = instance_dict(storage).get("_untyped_storage", storage)
@@ -129,6 +160,15 @@ def implementation_address(tensor: torch.Tensor) -> int:
 
 def sparse_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return tensor._indices(), tensor._values()
+
+
+def sparse_components(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """The dense tensors behind one of any sparse layout."""
+    if tensor.is_sparse:
+        return sparse_parts(tensor)
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return tensor.crow_indices(), tensor.col_indices(), tensor.values()
+    return tensor.ccol_indices(), tensor.row_indices(), tensor.values()
 
 
 def distributed_parts(tensor: torch.Tensor) -> tuple[Any, list[str]]:

@@ -1,0 +1,162 @@
+"""Live tensor memory: each block once, under the holder that says most about it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from . import heap, modules, optimizers, places, saved, tensors, torch_private
+from .graph import MAX_ROOTS, Graph, Vertex, graph_carrier
+from .objects import is_a
+from .places import Place, Role
+from .reading import Unreadable, alone, checkpoint
+from .snapshot import Snapshot
+from .storages import Block, Storages
+
+MAX_SEARCHED = 200_000  # Members under each variable. Tensors past it count, but have no name.
+MAX_WALKS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """Memory that no earlier use has claimed."""
+
+    tensor: torch.Tensor
+    device: str
+    size: int
+    role: Role
+    place: Place | None = None
+    saved_by: tuple[Graph, Vertex, str] | None = None  # With the name of the slot.
+
+
+@dataclass(eq=False)
+class Census:
+    places: places.Places
+    uses: list[Use] = field(default_factory=list)
+    gaps: dict[str, None] = field(default_factory=dict)  # Why memory may be missing, in order.
+
+
+def census(snapshot: Snapshot) -> Census:
+    with alone():  # Another read's scratch tensors are not the program's.
+        everything = heap.instances(_is_holder)
+    named = places.find(snapshot, MAX_SEARCHED)
+    live = [each for each in everything if is_a(each, torch.Tensor)]
+    counter = _Counter(Census(named))
+    unnamed = list(_roles_in_heap(everything))
+    for role in (Role.PARAMETER, Role.GRADIENT, Role.STATE, Role.BUFFER):
+        # A model names its parameters better than an optimizer does.
+        for place in sorted(named.tensors, key=_is_in_optimizer):
+            if place.role is role:
+                counter.claim(place.value, role, place)
+        by_id = {id(place.value): place for place in reversed(named.tensors)}
+        for tensor in (tensor for own, tensor in unnamed if own is role):
+            counter.claim(tensor, role, by_id.get(id(tensor)))
+    counter.claim_saved(snapshot, [place.value for place in named.tensors], live)
+    for place in named.tensors:
+        counter.claim(place.value, Role.OTHER, place)
+    for tensor in live:
+        counter.claim(tensor, Role.OTHER)
+    return counter.census
+
+
+def _is_holder(value: object) -> bool:
+    return issubclass(type(value), (torch.Tensor, nn.Module, torch.optim.Optimizer))
+
+
+def _is_in_optimizer(place: Place) -> bool:
+    return place.holder is not None and is_a(place.holder.value, torch.optim.Optimizer)
+
+
+def _roles_in_heap(everything: list[Any]) -> Iterator[tuple[Role, torch.Tensor]]:
+    for each in everything:
+        checkpoint()
+        if is_a(each, torch.Tensor):
+            if is_a(each, nn.Parameter):
+                yield Role.PARAMETER, each
+            if (gradient := tensors.gradient(each)) is not None:
+                yield Role.GRADIENT, gradient
+        elif is_a(each, nn.Module):
+            yield from ((Role.PARAMETER, member.value) for member in modules.parameters(each))
+            yield from ((Role.BUFFER, member.value) for member in modules.buffers(each))
+        else:
+            held = (value for slot in optimizers.slots(each) for value in dict.values(slot.state))
+            yield from ((Role.STATE, value) for value in held if is_a(value, torch.Tensor))
+
+
+class _Counter:
+    def __init__(self, result: Census) -> None:
+        self.census = result
+        self._storages = Storages()
+        self._claimed: dict[tuple[str, int], int] = {}
+        self._done: dict[int, torch.Tensor] = {}  # Held, so that the ids stay true.
+
+    def claim(
+        self,
+        tensor: torch.Tensor,
+        role: Role,
+        place: Place | None = None,
+        saved_by: tuple[Graph, Vertex, str] | None = None,
+    ) -> None:
+        if id(tensor) in self._done:
+            return
+        self._done[id(tensor)] = tensor
+        sizes: dict[str, int] = {}
+        for block in self._blocks(tensor):
+            more = block.size - self._claimed.get((block.device, block.address), 0)
+            if more > 0:
+                self._claimed[block.device, block.address] = block.size
+                sizes[block.device] = sizes.get(block.device, 0) + more
+        self.census.uses += [Use(tensor, *each, role, place, saved_by) for each in sizes.items()]
+
+    def _blocks(self, tensor: torch.Tensor) -> list[Block]:
+        checkpoint()
+        try:
+            return self._storages.of(tensor)
+        except (Unreadable, RuntimeError):
+            kind = tensors.describe(tensor)
+            what = " ".join([*kind.traits, kind.dtype])
+            self.census.gaps[f"torch does not give the size of a {what} tensor"] = None
+            return []
+
+    def claim_saved(self, snapshot: Snapshot, named: list[Any], live: list[Any]) -> None:
+        # A batch that is a slice of a data set does not make the data set an activation.
+        data = {
+            torch_private.storage_address(each): tensors.byte_size(each)
+            for each in sorted(named, key=tensors.byte_size)
+            if tensors.is_dense(each) and not tensors.requires_grad(each)
+        }
+        visited: set[Vertex] = set()
+        try:
+            for graph in self._graphs(snapshot, [*snapshot.backward_roots, *named, *live]):
+                for vertex in reversed(graph.vertices):
+                    for each in () if vertex in visited else saved.saved_tensors(vertex):
+                        if each.tensor is None:
+                            self.census.gaps[_PACKED] = None
+                        elif not _is_part_of(each.tensor, data):
+                            self.claim(each.tensor, Role.OTHER, None, (graph, vertex, each.label))
+                    visited.add(vertex)
+                if graph.cut:
+                    self.census.gaps[f"some saved activations: {graph.cut}"] = None
+        except Unreadable as reason:
+            self.census.gaps[f"saved activations that no variable holds: {reason}"] = None
+
+    def _graphs(self, snapshot: Snapshot, held: Iterable[Any]) -> Iterator[Graph]:
+        roots = list({id(t): t for t in held if graph_carrier(t) is not None}.values())
+        for _ in range(MAX_WALKS):
+            if roots:
+                yield snapshot.walker.walk(roots[:MAX_ROOTS])
+            # A tensor that a walked graph has saved has its history in that graph.
+            roots = [each for each in roots[MAX_ROOTS:] if id(each) not in self._done]
+        if roots:
+            self.census.gaps[f"what the graphs of {len(roots):,} more tensors have saved"] = None
+
+
+_PACKED = "what saved-tensor hooks or checkpointing keep counts under its holder, not its module"
+
+
+def _is_part_of(tensor: torch.Tensor, data: dict[int | None, int]) -> bool:
+    if not tensors.is_dense(tensor):
+        return False
+    return tensors.byte_size(tensor) < data.get(torch_private.storage_address(tensor), 0)
