@@ -64,6 +64,7 @@ def test_modules_are_boxes_with_shapes_between_them():
         ("cat", "head", "[2, 10]"),
         ("head", "score", ""),
     }
+    assert drawn.marked() == set()
     assert drawn.labelled["score"]["detail"] == f"f32{list(score.shape)}"
     line = Branches.forward.__code__.co_firstlineno + 1
     assert drawn.labelled["left"]["source"] == {"file": __file__, "line": line}
@@ -86,11 +87,11 @@ def test_a_finding_marks_the_innermost_box_that_shows():
     closed = Drawn("score")
     assert closed.marked() == {"left"}
     (finding,) = closed.labelled["left"]["findings"]
-    assert finding["severity"] == "error" and "place" in finding["message"]
+    assert "in place" in finding["message"]
     opened = Drawn("score", {closed.labelled["left"]["id"]: True})
     assert [opened.labelled[label]["detail"] for label in opened.marked()] == ["Sigmoid"]
-    score = model(torch.ones(2, 3))
-    assert Drawn("score").marked() == set() and score.requires_grad
+    with pytest.raises(RuntimeError, match="inplace"):
+        score.sum().backward()
 
 
 def test_a_finding_about_a_parameter_marks_the_box_that_uses_it():
@@ -98,7 +99,8 @@ def test_a_finding_about_a_parameter_marks_the_box_that_uses_it():
     optimizer = torch.optim.SGD([*model.left.parameters(), *model.head.parameters()], lr=0.1)
     score = model(torch.ones(2, 3))
     score.sum().backward(retain_graph=True)
-    assert Drawn("score").marked() == {"right"} and optimizer.param_groups
+    assert Drawn("score").marked() == {"right"}
+    optimizer.step()
 
 
 def test_a_long_recurrence_fits_one_screen_and_opens_within_the_limit():

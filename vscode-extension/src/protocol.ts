@@ -19,7 +19,7 @@ export interface Row {
   label: string;
   detail: string;
   source: Source | null;
-  data: { name?: unknown; frame?: unknown; id?: unknown };
+  data: { name?: unknown; frame?: unknown; id?: unknown; remedy?: unknown };
   key: string;
   handle: Handle;
   expandable: boolean;

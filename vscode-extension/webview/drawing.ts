@@ -10,6 +10,7 @@ const LETTER = 7.25;
 const SMALL_LETTER = 6.1;
 const LONGEST = 48;
 const HEIGHT = 24;
+const TITLE_HEIGHT = 16;
 
 interface Point {
   x: number;
@@ -33,15 +34,23 @@ export function drawing({ boxes, arrows }: Diagram): SVGSVGElement {
   }
   dagre.layout(graph);
 
-  const place = (box: Box) => graph.node(key(box.id)) as Rectangle;
+  const frames = boxes.filter((box) => box.open);
+  const given = (box: Box) => corners(graph.node(key(box.id)) as Rectangle);
+  // dagre leaves no room for a frame's title, so everything below its upper edge moves down.
+  const tops = [...new Set(frames.map((box) => Math.round(given(box).y) + 1))];
+  const lowered = (y: number) => y + TITLE_HEIGHT * tops.filter((top) => top < y).length;
+  const place = (box: Box): Rectangle => {
+    const { x, y, width, height } = given(box);
+    return { x, y: lowered(y), width, height: lowered(y + height) - lowered(y) };
+  };
   const lines = arrows.map(({ from, to, label }) => {
     const edge = graph.edge(key(from), key(to)) as Partial<Point> & { points: Point[] };
-    const path = svg("path", { d: curve(edge.points), "marker-end": "url(#tip)" });
-    const text = svg("text", { x: edge.x ?? 0, y: (edge.y ?? 0) + 3 }, label);
+    const points = edge.points.map(({ x, y }) => ({ x, y: lowered(y) }));
+    const path = svg("path", { d: curve(points), "marker-end": "url(#tip)" });
+    const text = svg("text", { x: edge.x ?? 0, y: lowered(edge.y ?? 0) + 3 }, label);
     return svg("g", { class: "arrow" }, path, text);
   });
-  const frames = boxes.filter((box) => box.open);
-  const right = frames.map((box) => place(box).x - place(box).width / 2 + widthOf(box));
+  const right = frames.map((box) => place(box).x + widthOf(box));
   const { width = 0, height = 0 } = graph.graph() as Partial<Rectangle>;
   const tip = svg(
     "marker",
@@ -50,9 +59,9 @@ export function drawing({ boxes, arrows }: Diagram): SVGSVGElement {
   );
   return svg(
     "svg",
-    { viewBox: `0 0 ${Math.max(width, ...right)} ${height}`, role: "group" },
+    { viewBox: `0 0 ${Math.max(width, ...right)} ${lowered(height)}`, role: "group" },
     svg("defs", {}, tip),
-    ...frames.map((box) => svg("rect", { class: "frame", rx: 6, ...corners(place(box)) })),
+    ...frames.map((box) => svg("rect", { class: "frame", rx: 6, ...place(box) })),
     ...lines,
     ...boxes.map((box) => boxElement(box, place(box))),
   );
@@ -71,8 +80,7 @@ function widthOf(box: Box): number {
 /** An open box is its title alone, in the corner of the frame around its contents. */
 function boxElement(box: Box, place: Rectangle): SVGGElement {
   const [label, detail] = texts(box);
-  const whole = corners(place);
-  const outline = box.open ? { ...whole, width: widthOf(box), height: 16 } : whole;
+  const outline = box.open ? { ...place, width: widthOf(box), height: TITLE_HEIGHT } : place;
   const baseline = outline.y + outline.height / 2 + 4;
   const source = box.source && placeText(box.source);
   const told = [box.label, box.detail, source, ...box.findings.map(({ message }) => message)];
@@ -100,7 +108,8 @@ function boxElement(box: Box, place: Rectangle): SVGGElement {
   );
 }
 
-function corners({ x, y, width, height }: Rectangle) {
+/** dagre gives a rectangle by its centre. */
+function corners({ x, y, width, height }: Rectangle): Rectangle {
   return { x: x - width / 2, y: y - height / 2, width, height };
 }
 

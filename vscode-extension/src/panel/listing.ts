@@ -23,6 +23,8 @@ export interface Contents {
 export class Listing {
   readonly backlog: Backlog;
   title = "";
+  /** The whole text of the selected finding. */
+  spelledOut = "";
   private frameRows: Promise<Node[]> | undefined;
   private allRoots: Promise<Node[]> | undefined;
   private readonly drawn = new WeakSet<Node>();

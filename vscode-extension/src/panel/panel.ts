@@ -49,6 +49,7 @@ export class Panel implements vscode.TreeDataProvider<Node>, vscode.Disposable {
       this.view,
       this.view.onDidExpandElement(({ element }) => this.expanded.set(element.path, true)),
       this.view.onDidCollapseElement(({ element }) => this.expanded.set(element.path, false)),
+      this.view.onDidChangeSelection(({ selection }) => void this.spellOut(selection[0])),
       vscode.window.registerFileDecorationProvider(this.decorations),
       focus.onDidChange(() => this.follow()),
     ];
@@ -69,7 +70,8 @@ export class Panel implements vscode.TreeDataProvider<Node>, vscode.Disposable {
     const nodes = await listing.childrenOf(parent);
     if (parent) return nodes;
     if (listing !== this.listing) return this.getChildren();
-    if (!listing.stop.signal.aborted) this.describe(listing.title, nodes.length > 0 ? "" : EMPTY);
+    const message = nodes.length > 0 ? listing.spelledOut : EMPTY;
+    if (!listing.stop.signal.aborted) this.describe(listing.title, message);
     return nodes;
   }
 
@@ -91,6 +93,7 @@ export class Panel implements vscode.TreeDataProvider<Node>, vscode.Disposable {
   /** Dismisses one answer, or all of them. */
   dismiss(answer?: Answer): void {
     this.answers = answer ? this.answers.filter((other) => other !== answer) : [];
+    if (this.listing) this.listing.spelledOut = "";
     this.update();
   }
 
@@ -157,6 +160,18 @@ export class Panel implements vscode.TreeDataProvider<Node>, vscode.Disposable {
   private update(): void {
     this.listing?.setContents(this.contents(this.listing.stop));
     this.changed.fire(undefined);
+  }
+
+  /** A row is one line, and a side bar is narrow. The view's message is the only text that wraps. */
+  private async spellOut(selected: Node | undefined): Promise<void> {
+    const { listing } = this;
+    if (!listing || (selected && selected.stop !== listing.stop)) return;
+    let node = selected?.answer ? (await listing.childrenOf(selected))[0] : selected;
+    while (node && node.row.kind !== "finding") node = node.parent;
+    const parts = [node?.row.label, node?.row.data.remedy];
+    const text = parts.filter((part) => typeof part === "string").join(" ");
+    if (listing !== this.listing || text === listing.spelledOut) return;
+    this.describe(listing.title, (listing.spelledOut = text));
   }
 
   private describe(title: string, message: string): void {

@@ -28,7 +28,11 @@ const ICONS: Record<string, string | undefined> = {
   value: "symbol-constant",
 };
 
-const FINDING_ICONS: Partial<Record<Tone, string>> = { error: "error", note: "info" };
+const GRAVITY_ICONS: Partial<Record<Tone, string>> = {
+  error: "error",
+  warning: "warning",
+  note: "info",
+};
 
 /** How a row is drawn. Every text is a plain string, which VS Code never reads as markup. */
 export function treeItem(node: Node, expanded: boolean): vscode.TreeItem {
@@ -54,7 +58,8 @@ export function treeItem(node: Node, expanded: boolean): vscode.TreeItem {
 }
 
 function icon({ kind, tone }: Row, hasResource: boolean): vscode.ThemeIcon | undefined {
-  const name = (kind === "finding" && tone && FINDING_ICONS[tone]) || ICONS[kind];
+  const showsGravity = kind === "finding" || kind === "section";
+  const name = (showsGravity && tone && GRAVITY_ICONS[tone]) || ICONS[kind];
   // With a resource and no icon of its own, a row would get the icon of a file.
   if (!name && !hasResource) return undefined;
   return new vscode.ThemeIcon(name ?? "circle-small-filled", tone ? toneColour(tone) : undefined);

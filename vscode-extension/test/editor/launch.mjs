@@ -34,14 +34,6 @@ const SETTINGS = {
 
 const CASES = ["nan_in_backward_where.py"];
 
-const CURRENT_FILE = {
-  name: "Current File",
-  type: "debugpy",
-  request: "launch",
-  program: "${file}",
-  console: "integratedTerminal",
-};
-
 /** Starts code-server with the built VSIX, on a copy of the test programs, and opens it. */
 export async function launchEditor(tools, { viewport, scale = 1, install = true }) {
   assert.ok(fs.existsSync(vsix), `${vsix} is missing. Build it with "npm run package".`);
@@ -111,13 +103,11 @@ function writeFiles(root) {
   const here = import.meta.dirname;
   const workspace = join(root, "project");
   fs.cpSync(join(here, "programs"), workspace, { recursive: true });
-  fs.copyFileSync(join(repository, "examples", "train.py"), join(workspace, "train.py"));
+  fs.cpSync(join(repository, "examples"), workspace, { recursive: true });
   for (const name of CASES)
     fs.cpSync(join(repository, "tests", "cases", name), join(workspace, name));
   const driver = join(root, "extensions", "torchloupe-tests.driver-1.0.0");
   fs.cpSync(join(here, "driver"), driver, { recursive: true });
-  const configurations = [CURRENT_FILE];
-  writeJson(join(workspace, ".vscode", "launch.json"), { version: "0.2.0", configurations });
   writeJson(join(root, "data", "User", "settings.json"), SETTINGS);
   return workspace;
 }
