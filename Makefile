@@ -5,6 +5,7 @@ CORNERS ?= $(HOME)/.cache/torchloupe
 BIN := .venv/bin
 NPM := npm --prefix vscode-extension
 VENV := .venv/installed
+TOOLS := .venv/tools-installed
 MODULES := vscode-extension/node_modules/.package-lock.json
 
 .PHONY: demo vsix test lint test-python test-extension test-full test-corner bench
@@ -28,24 +29,24 @@ vsix: $(VENV) $(MODULES)
 
 test: lint test-python test-extension
 
-lint: $(VENV) $(MODULES)
+lint: $(TOOLS) $(MODULES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(NPM) run lint
 
-test-python: $(VENV)
+test-python: $(TOOLS)
 	$(BIN)/pytest -n 2 -m "not full"
 
-test-extension: vsix
+test-extension: $(TOOLS) vsix
 	$(NPM) run test:unit
 	$(NPM) run test:editor
 
 test-full: test corner-oldest corner-newest
 	$(BIN)/pytest -n 2 -m full
 
-bench: $(VENV)
+bench: $(TOOLS)
 	$(BIN)/python -m benchmarks
 
 # The Python tests on the oldest or newest supported versions, from conda-forge's builds.
@@ -65,9 +66,14 @@ test-corner:
 	$(MAKE) corner-newest CORNER_TESTS='-m "not full" tests/contracts tests/core/test_cases.py'
 
 # Torch goes first and by itself, so that no other package chooses its version.
+# It warns where NumPy is missing.
 $(VENV): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q "$(TORCH)"
+	$(BIN)/python -m pip install -q -e . numpy
+	touch $@
+
+$(TOOLS): $(VENV)
 	$(BIN)/python -m pip install -q -e ".[dev]"
 	touch $@
 

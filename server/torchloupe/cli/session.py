@@ -146,7 +146,7 @@ class Session:
 
     def _report_stop(self, event: Body) -> None:
         frames = self._dap.request("stackTrace", threadId=event["threadId"])["stackFrames"]
-        frame = frames[0] if frames else {"id": 0, "line": 0, "name": "?"}
+        frame: Body = frames[0] if frames else {"id": 0, "line": 0, "name": "?"}
         status = self._status()
         self._rank = status.get("rank")
         reason = event.get("description")

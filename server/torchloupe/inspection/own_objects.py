@@ -19,8 +19,10 @@ from .sources import is_debugger, is_torchloupe
 _DEBUGGERS = ("pydevd", "_pydev", "debugpy")
 _ANNOTATIONS = ("GenericAlias", "UnionType", "Union", "ellipsis")
 _INTERNALS = ("cell", "lock", "RLock", "getset_descriptor", "member_descriptor", "_abc_data")
-_FOLLOWED = ("builtins", "collections", "functools", "types", "typing", "dataclasses", "weakref")
-_FOLLOWED += ("_thread", "threading", "contextlib", "enum", "re", "_abc", "queue", "itertools")
+_FOLLOWED = (
+    *("builtins", "collections", "functools", "types", "typing", "dataclasses", "weakref"),
+    *("_thread", "threading", "contextlib", "enum", "re", "_abc", "queue", "itertools"),
+)
 
 
 def reached_from(roots: Iterable[Any], is_programs: Callable[[int], bool]) -> set[int]:
