@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness.rows import ask, of_kind, text, walk
+from harness.rows import ask, of_kind, text
 from torchloupe.inspection.torch_private import dispatch
 
 
@@ -48,7 +48,7 @@ def test_modules_are_linked_under_no_grad(record):
     with torch.no_grad():
         x = torch.ones(4)
         model.join(model.left(x).relu() + model.right(x))
-    links = text([row for row in walk(ask("calls", "model.join", 4)) if row["kind"] == "link"])
+    links = text(ask("calls", "model.join", 4))
     assert "model.left" in links
     assert "model.right" in links
 

@@ -20,7 +20,9 @@ DDP = """
 
 def test_unused_parameters_are_told_before_the_backward():
     program = DDP.format("loss = model(x).sum()\n        loss.backward()  # stop")
-    check(program, "ddp-unused-parameters", "warning", ["next forward"], ["net.spare.weight"])
+    check(
+        program, "ddp-unused-parameters", "warning", ["next forward"], ["model.module.spare.weight"]
+    )
 
 
 def test_indices_count_a_shared_layer_once():
@@ -31,7 +33,7 @@ def test_indices_count_a_shared_layer_once():
         except RuntimeError as error:
             failure = error
         print(failure)  # stop"""
-    names = ["net.spare.weight", "net.spare.bias"]
+    names = ["model.module.spare.weight", "model.module.spare.bias"]
     check(DDP.format(body), "ddp-unused-parameters", "error", ["4 and 5"], names)
 
 

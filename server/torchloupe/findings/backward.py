@@ -37,11 +37,11 @@ def freed(inquiry: Inquiry) -> Iterator[Finding]:
         if gone:
             yield _freed(inquiry, f"The backward of {due.expression} will fail", due.root, gone)
             return
-    if not any(_SECOND_TIME in text for text in inquiry.error_texts):
+    if not any(_SECOND_TIME in text for text in inquiry.errors.texts):
         return
     # The failed backward freed nodes too, but none that is older than the one before it.
     limit = inquiry.backwards[-2].sequence if len(inquiry.backwards) > 1 else None
-    for root in inquiry.snapshot.backward_roots or [tensor for tensor, _ in inquiry.ends[:1]]:
+    for root in inquiry.errors.backward_roots or [tensor for tensor, _ in inquiry.ends[:1]]:
         below = inquiry.under(inquiry.top(root))
         gone = [v for v in below if (limit is None or v.sequence < limit) and _is_freed(inquiry, v)]
         if gone:
@@ -109,8 +109,8 @@ def without_graph(inquiry: Inquiry) -> Iterator[Finding]:
                 wants_ops=inquiry.lacks_ops and not cause.known,
             )
             return
-    if any(_NO_GRAPH in text for text in inquiry.error_texts):
-        for root in inquiry.snapshot.backward_roots:
+    if any(_NO_GRAPH in text for text in inquiry.errors.texts):
+        for root in inquiry.errors.backward_roots:
             if not tensors.requires_grad(root):
                 yield _without_graph(inquiry, "Backward failed", root)
                 return

@@ -52,7 +52,7 @@ class _Error:
 def rule(inquiry: Inquiry) -> Iterator[Finding]:
     errors = [
         _Error(tuple(map(int, re.findall(r"\d+", m[1]))), m[2], int(m[3]), int(m[4]))
-        for text in inquiry.error_texts
+        for text in inquiry.errors.texts
         if (m := _ERROR.search(text))
     ]
     groups: dict[tuple[Severity, str], list[tuple[_Changed, str, writers.Writer]]] = {}
@@ -183,7 +183,7 @@ def _from_error(inquiry: Inquiry, error: _Error) -> Iterator[Finding]:
     verdict = f"Of the tensors that the stack reaches, that fits {inquiry.listed(fitting)}."
     yield Finding(
         CODE,
-        "error" if inquiry.raised is not None else "note",
+        "error" if inquiry.errors.raised is not None else "note",
         f"Backward failed because a {wording.shape(error.shape)} tensor{origin} was saved at "
         f"version {error.expected} and changed to {error.version}. "
         + (verdict if fitting else "No tensor that the stack reaches fits that."),

@@ -1,6 +1,5 @@
 """The evidence of one stop that several rules draw on, each piece gathered once."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from ..recording.history import History, source_of
 from ..recording.record import RECORD, Backward, Call, Op
 from ..recording.sketches import TensorSketch, tensors_in
 from . import plans
+from .errors import Errors
 from .finding import Evidence
 from .frames import Frame, Function
 
@@ -132,37 +132,16 @@ class Inquiry:
         return self.function(method.__code__, module)
 
     @cached_property
-    def raised(self) -> BaseException | None:
-        """The exception that the debugger has stopped on."""
-        for scope in self.snapshot.stack:
-            variables = scope.frame.f_locals
-            plain = type(variables) is dict or type(variables).__name__ == "FrameLocalsProxy"
-            held = variables.get("__exception__") if plain else None
-            if type(held) is tuple and len(held) == 3 and is_a(held[1], BaseException):
-                return held[1]
-        return None
-
-    @cached_property
-    def error_texts(self) -> list[str]:
-        """Of the errors that are raised, being handled or held, and of text in variables."""
-        held = [self.raised, sys._current_exceptions().get(self.snapshot.thread.ident)]
-        held.append(vars(sys).get("last_value"))
-        held += [value for frame in self.frames for value in frame.variables.values()]
-        texts = []
-        for value in held:
-            if type(value) is tuple and len(value) == 3:  # As `sys.exc_info()` gives it.
-                value = value[1]
-            parts = vars(BaseException)["args"].__get__(value) if is_a(value, RuntimeError) else ()
-            texts += [part[:100_000] for part in (value, *parts) if type(part) is str]
-        return list(dict.fromkeys(texts))
+    def errors(self) -> Errors:
+        return Errors(self.snapshot, (v for frame in self.frames for v in frame.variables.values()))
 
     @cached_property
     def due_backwards(self) -> list[plans.DueBackward]:
-        return [] if self.raised is not None else list(plans.due_backwards(self.frames))
+        return [] if self.errors.raised is not None else list(plans.due_backwards(self.frames))
 
     @cached_property
     def due_steps(self) -> list[plans.DueStep]:
-        return [] if self.raised is not None else list(plans.due_steps(self.frames))
+        return [] if self.errors.raised is not None else list(plans.due_steps(self.frames))
 
     @cached_property
     def has_several_backwards(self) -> bool:
@@ -270,7 +249,8 @@ class Inquiry:
 
     @cached_property
     def _roots(self) -> list[torch.Tensor]:
-        due = [d.root for d in self.due_backwards if graph_carrier(d.root) is not None]
+        roots = [each.root for each in self.due_backwards] + self.errors.backward_roots
+        due = [root for root in roots if graph_carrier(root) is not None]
         return list({id(t): t for t in due + self.snapshot.graph_tensors}.values())
 
     @cached_property

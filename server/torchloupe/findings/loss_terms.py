@@ -72,7 +72,7 @@ def _cut_term(
             kind = cuts.kind_of_op(each)
             used = (kind == cuts.NUMBER and same_line) or (kind == cuts.DETACH and each in behind)
             # A part of the loss may be detached to scale it, and still has its gradient.
-            if used and set(map(ops.of_vertex, below)).isdisjoint(ops.sources(each)):
+            if kind and used and set(map(ops.of_vertex, below)).isdisjoint(ops.sources(each)):
                 return cuts.of_op(inquiry, each, kind)
     pending = [frame.assignment(expression)]
     for _ in range(MAX_TERMS):

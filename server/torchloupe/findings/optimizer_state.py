@@ -48,7 +48,7 @@ def misfits(inquiry: Inquiry) -> Iterator[Finding]:
             continue
         due = [s for s in inquiry.due_steps if optimizers.innermost(s.optimizer) is optimizer]
         found = list(_misfits(inquiry, optimizer))
-        if not found or (rebuilding and not (due or inquiry.raised)):
+        if not found or (rebuilding and not (due or inquiry.errors.raised)):
             continue
         name = inquiry.name(optimizer)
         fails = due and any(

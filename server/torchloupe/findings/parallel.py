@@ -21,7 +21,7 @@ _REMEDY = "Use them in the loss, freeze them before wrapping, or pass find_unuse
 
 def unused_parameters(inquiry: Inquiry) -> Iterator[Finding]:
     wrappers = [m for m in inquiry.modules if derives_from(m, "DistributedDataParallel")]
-    matches = [match for text in inquiry.error_texts if (match := _INDICES.search(text))]
+    matches = [match for text in inquiry.errors.texts if (match := _INDICES.search(text))]
     if matches and wrappers:
         yield from _from_error(inquiry, wrappers, list(map(int, matches[0][1].split())))
         return
@@ -46,7 +46,7 @@ def _reduced(wrapper: nn.Module) -> list[torch.Tensor] | None:
 def _from_error(
     inquiry: Inquiry, wrappers: list[nn.Module], indices: list[int]
 ) -> Iterator[Finding]:
-    raising = [s.locals.get("self") for s in inquiry.snapshot.stack if s.function == "_pre_forward"]
+    raising = inquiry.errors.argument("_pre_forward", "self")
     failed = [m for m in wrappers if any(call.raised for call in inquiry.history.calls_of(m))]
     wrappers = [m for m in wrappers if any(m is each for each in raising)] or failed or wrappers
     numbers = wording.listed(map(str, indices), 6)

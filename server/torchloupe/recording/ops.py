@@ -39,7 +39,7 @@ class _Watcher(dispatch.Mode):  # type: ignore[no-untyped-call]
                 op, blame = _note(func, args, kwargs, result, sequence)
         except Exception:
             return result
-        if blame is not None and not blame.deliberate and RECORD.on_non_finite is not None:
+        if blame is not None and RECORD.on_non_finite is not None:
             RECORD.on_non_finite(op, blame, args, result)
         return result
 
