@@ -16,11 +16,13 @@ from torchloupe.cli.main import main
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train.py"
 
 
-def test_the_example_prints_its_panel():
-    done = run_cli("run", *breaks(EXAMPLE), EXAMPLE)
+def test_the_example_prints_its_panel_even_in_ascii():
+    done = run_cli(
+        "run", *breaks(EXAMPLE), EXAMPLE, env={**os.environ, "PYTHONIOENCODING": "ascii"}
+    )
     assert done.status == 0, done.err
-    assert done.out.count("── train.py:") == 1
-    for expected in ("logits  f32[16, 5]", "← model.head", "TwoBranches", "AdamW", "step 2: loss"):
+    assert done.out.count("-- train.py:") == 1 and "\\" not in done.out
+    for expected in ("logits  f32[16, 5]", "<- model.head", "TwoBranches", "AdamW", "step 2: loss"):
         assert expected in done.out
 
 
@@ -108,7 +110,11 @@ def test_a_program_without_torch_notices_nothing(tmp_path):
     with (tmp_path / "input").open() as typed:
         done = run_cli("run", *breaks(program), program, stdin=typed)
     assert done.status == 0, done.err
-    assert "has not imported torch" in done.out and "echo typed" in done.out
+    assert (
+        "── program.py:4" in done.out
+        and "has not imported torch" in done.out
+        and "echo typed" in done.out
+    )
 
 
 @pytest.mark.parametrize(
@@ -177,6 +183,7 @@ def test_a_signal_lets_the_program_clean_up_and_leaves_nothing_running(tmp_path,
         ("run", "name a script"),
         ("run -m", "name a script"),
         ("run absent.py", "there is no file absent.py"),
+        ("run torchrun program.py", "-m torch.distributed.run"),
         ("run --break 0 program.py", "a line from 1 up"),
         ("run --break program.py program.py", "expected [FILE:]LINE"),
         ("run --break 9 program.py", "ends at line 1"),

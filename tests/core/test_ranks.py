@@ -52,6 +52,7 @@ def test_each_rank_is_reported_and_a_spoilt_replica_is_flagged(tmp_path, launche
         assert round(stop["answers"][0]["rows"][0]["data"]["mean"] / 100) == stop["rank"]
     compared = [verdicts(stop["answers"][1]["rows"]) for stop in done.stops]
     before, after = filter(None, compared)
+    assert compared[-1] == after
     buffers = {"1.running_mean": "differs", "1.running_var": "differs"}
     assert {name: said for name, said in before.items() if said != "same"} == buffers
     assert after == {**before, "2.bias": "diverged"}

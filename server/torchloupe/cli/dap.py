@@ -64,6 +64,11 @@ class DapClient:
                 future.set_exception(Disconnected())
         return future
 
+    def next_event(self) -> tuple[str, Body]:
+        while True:  # On Windows, Ctrl+C does not interrupt a wait.
+            with suppress(queue.Empty):
+                return self.events.get(timeout=0.5)
+
     def close(self) -> None:
         with suppress(OSError):
             self._writer.close()

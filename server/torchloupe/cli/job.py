@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .options import Options
@@ -12,7 +13,9 @@ class Job:
     def __init__(self, options: Options, report: Report) -> None:
         self.options, self.report = options, report
         self.breakpoints = options.breakpoints
-        self._lock = threading.Lock()
+        # Ranks that are compared report in turn, so that the last report is the complete one.
+        compares = any(query == "compare" for query, _ in options.queries)
+        self.turn: AbstractContextManager[object] = threading.Lock() if compares else nullcontext()
         self._samples: dict[tuple[str, int], dict[int | None, Any]] = defaultdict(dict)
 
     def samples_with(self, sample: Any, target: str, stop: int, rank: int | None) -> list[Any]:
@@ -20,7 +23,6 @@ class Job:
 
         No rank is kept waiting for another, which may never stop, so the last one sees them all.
         """
-        with self._lock:
-            samples = self._samples[target, stop]
-            samples[rank] = sample
-            return [{"rank": rank, "sample": each} for rank, each in samples.items()]
+        samples = self._samples[target, stop]
+        samples[rank] = sample
+        return [{"rank": rank, "sample": each} for rank, each in samples.items()]

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from . import launch
 from .channel import SidecarError
@@ -61,10 +61,11 @@ def _run(job: Job) -> int:
             raise DebuggerError("debugpy's adapter did not start")
         status = programs[0].wait()
     except KeyboardInterrupt:
-        # The terminal has interrupted the program too, which may now want to save a checkpoint.
+        # A terminal interrupts the program too, which may now want to save a checkpoint.
         dap.close()
         for program in programs:
-            program.wait()
+            with suppress(subprocess.TimeoutExpired):
+                program.wait(None if sys.stderr.isatty() else launch.PATIENCE)
         raise
     finally:
         dap.close()

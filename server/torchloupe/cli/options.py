@@ -204,9 +204,10 @@ def _program(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
     if not words or words == ["-m"]:
         parser.error("name a script, or a module after -m")
     if words[0] != "-m" and not os.path.exists(words[0]):
-        module = "torch.distributed.run" if words[0] == "torchrun" else "and its module's name"
-        remedy = f"for a command, use -m {module}" if shutil.which(words[0]) else None
-        parser.error(f"there is no file {words[0]}; {remedy or 'options come before the script'}")
+        remedy = "name a script, or a module after -m"
+        if words[0] == "torchrun":
+            remedy = "for torchrun, write -m torch.distributed.run"
+        parser.error(f"there is no file {words[0]}; {remedy}")
     # Python makes a script's __file__ and import path absolute, and debugpy does not.
     return words if words[0] == "-m" else [os.path.abspath(words[0]), *words[1:]]
 

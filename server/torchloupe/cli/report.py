@@ -8,6 +8,12 @@ from typing import Any
 
 from .. import places, terminal
 
+# For output that is not Unicode, as a pipe on Windows is not.
+_IN_ASCII = {
+    **{"─": "-", "·": "|", "…": "..", "←": "<-", "→": "->"},
+    **{"×": "x", "μ": "mean", "σ": "std", "⚠": "!"},
+}
+
 
 class Report:
     def __init__(self, *, as_json: bool) -> None:
@@ -20,9 +26,8 @@ class Report:
         text = json.dumps(stop) if self._as_json else _text(stop)
         with self._lock:
             self.stops += 1
-            encoding = sys.stdout.encoding or "utf-8"
             try:
-                print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+                print(_encodable(text, sys.stdout.encoding or "utf-8"), flush=True)
             except BrokenPipeError:  # As in `| head`; the program runs on.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -31,6 +36,13 @@ class Report:
             if message not in self._warned:
                 self._warned.add(message)
                 print(f"torchloupe: {terminal.printable(message)}", file=sys.stderr, flush=True)
+
+
+def _encodable(text: str, encoding: str) -> str:
+    for symbol, plain in _IN_ASCII.items():
+        if not symbol.encode(encoding, "ignore"):
+            text = text.replace(symbol, plain)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _text(stop: dict[str, Any]) -> str:

@@ -46,7 +46,7 @@ class Session:
 
     def _serve(self, attached: "Future[Body]", start: Callable[[Body], None] | None) -> None:
         while True:
-            event, body = self._dap.events.get()
+            event, body = self._dap.next_event()
             if event == "terminated":
                 return
             if event == "refused":
@@ -129,7 +129,7 @@ class Session:
         if self._stops < self._options.stops and not exits:
             self._stops += 1
             # The debugger refuses these if the program dies meanwhile, and then ends the session.
-            with suppress(DebuggerError):
+            with suppress(DebuggerError), self._job.turn:
                 self._report_stop(event)
                 if self._stops == self._options.stops:
                     self._disarm()

@@ -15,8 +15,8 @@ MAX_LIST = 2_000
 # A notebook cannot ask for more later, so it gets closed rows too, within these allowances.
 MAX_CLOSED_ROWS = 1_500
 MAX_CLOSED_ELEMENTS = 2**27
-_STRUCTURE = ("module", "container", "optimizer", "group", "node", "call", "hook")
-_STRUCTURAL_SECTIONS = ("Hooks", "Lineage", "Attributes")
+_STRUCTURE = ("module", "container", "optimizer", "group", "node", "call", "hook", "memory")
+_STRUCTURAL_SECTIONS = ("Hooks", "Lineage", "Calls", "Attributes")
 
 
 @dataclass(eq=False)
