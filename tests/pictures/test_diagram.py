@@ -75,7 +75,7 @@ def test_a_box_stays_open_at_the_next_step():
     score = model(torch.ones(2, 3))
     chosen = {Drawn("score").labelled["head"]["id"]: True}
     score = model(torch.ones(5, 3))
-    assert {("cat", "addmm", "[5, 10]"), ("model.head.bias", "addmm", "[1]")} <= (
+    assert {("cat", "addmm", "[5, 10]"), ("bias", "addmm", "[1]")} <= (
         Drawn("score", chosen).arrows
     )
     assert score.requires_grad

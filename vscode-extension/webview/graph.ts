@@ -9,9 +9,17 @@ import { clamp } from "./viewport";
 
 const HELP = "Click a module to open it. Ctrl+click a box, or press S on it, for its source.";
 /** Below this the text cannot be read, so a larger picture scrolls. */
-const LEGIBLE = 0.7;
+const LEGIBLE = 0.8;
 const EXPORTED_STYLES = [
-  ...["fill", "fill-opacity", "stroke", "stroke-width", "stroke-dasharray", "paint-order"],
+  ...[
+    "fill",
+    "fill-opacity",
+    "stroke",
+    "stroke-opacity",
+    "stroke-width",
+    "stroke-dasharray",
+    "paint-order",
+  ],
   ...["font-family", "font-size", "text-anchor"],
 ];
 

@@ -84,7 +84,12 @@ export class Sheet implements Display {
   private gridFor(plan: Plan, rows: number, columns: number): Grid {
     const { clientWidth, clientHeight } = this.element;
     const { count } = plan.panels;
-    const shape = plan.mode === "image" ? columns / rows : clamp(columns / rows, 1 / 4, 4);
+    // A long heatmap's short side is stretched, the more so the more values it has to show.
+    const share = (values: number, room: number) =>
+      clamp((values * SMALLEST_CELL) / room, 1 / 4, 1);
+    const [slimmest, flattest] = [share(columns, clientHeight), 1 / share(rows, clientWidth)];
+    const shape =
+      plan.mode === "image" ? columns / rows : clamp(columns / rows, slimmest, flattest);
     const grids = Array.from({ length: count }, (_, less) => {
       const across = count - less;
       const widest = clientWidth / across - GAP;

@@ -236,7 +236,10 @@ class _Drawing:
         self._room -= 1
         key = self._homes[leaf] = f"leaf {len(self.boxes)}"
         parent = self._ops[user] if is_weight else None
-        self._add(key, parent, "tensor", self._scene.names.mention(leaf.variable), "")
+        label = self._scene.names.mention(leaf.variable)
+        if is_weight and (call := self._attribution.calls.get(user)) is not None:
+            label = label.removeprefix(f"{self._scene.history.mention(call)}.")
+        self._add(key, parent, "tensor", label, "")
         return key
 
     def _add(

@@ -23,8 +23,8 @@ import { findTools } from "./tools.mjs";
 const SUITES = {
   firstRun,
   commands,
-  assorted,
   findings,
+  assorted,
   pictures,
   stopping,
   tracking,

@@ -65,6 +65,16 @@ export class Editor {
   async prepare(file, mark = "# stop") {
     await this.stopDebugging();
     await this.command("notifications.clearAll");
+    return this.breakAt(file, mark);
+  }
+
+  async continueTo(file, mark = "# stop") {
+    const line = await this.breakAt(file, mark);
+    await this.command("workbench.action.debug.continue");
+    await this.panel.shows(new RegExp(`${file}:${line} `));
+  }
+
+  async breakAt(file, mark) {
     const place = await this.moveCursor(file, mark);
     await this.host((vscode, { path, line }) => {
       vscode.debug.removeBreakpoints(vscode.debug.breakpoints);

@@ -1,58 +1,113 @@
-// Rewrites the pictures in docs/images.
+// Rewrites the pictures in docs/images. It needs pngquant, which makes them a third of the size.
 
-import { mkdirSync } from "node:fs";
+import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { repository } from "../../scripts/paths.mjs";
 import { stopInBlock } from "./gpt.mjs";
 import { launchEditor } from "./launch.mjs";
+import { Picture } from "./picture.mjs";
 import { findTools } from "./tools.mjs";
 
 const tools = findTools();
 if (tools.missing) throw new Error(tools.missing);
-const images = join(repository, "docs", "images");
-mkdirSync(images, { recursive: true });
 
-const editor = await launchEditor(tools, { viewport: { width: 1500, height: 740 }, scale: 1.5 });
+const editor = await launchEditor(tools, { viewport: { width: 1500, height: 800 }, scale: 1.25 });
 const { panel, page } = editor;
+const theme = (name) => editor.set("workbench.colorTheme", `Default ${name} Modern`);
 try {
-  const hide = ["variables", "watchExpressions", "breakPoints"];
-  await panel.enlarge({ width: 740, hide });
+  await panel.enlarge({ width: 700, hide: ["variables", "watchExpressions", "breakPoints"] });
   await editor.set("breadcrumbs.enabled", false);
   await editor.set("workbench.tree.indent", 16);
+  await editor.set("editor.hover.above", false);
   await example();
+  await firstNan();
   await distilgpt2();
 } finally {
   await editor.close();
 }
 
 async function example() {
-  await editor.debug("train.py");
+  await editor.debug("finetune.py");
   await page.locator(".pane-header", { hasText: "Call Stack" }).click();
   await editor.command("workbench.action.closePanel");
-  await panel.shows(/σ/);
-  await ask("torchloupe.showLineage", "logits");
-  await ask("torchloupe.showHooks", "model");
-  await shoot("panel.png", "train.py", "log‸its =", /σ/);
+  await panel.expand("Findings", /^model\.head/);
+  await panel.expand("Tensors", "logits", "Lineage");
+  await selectFinding();
+  await panel.collapse("Findings", /^model\.head/);
+  await panel.expand("Modules", "model", "stem", "Hooks");
+  await editor.hover("finetune.py", "log‸its =", /σ/);
+  await shoot("panel");
+
+  await theme("Light");
+  for (const [name, command, first, second] of [
+    ["changes", "trackChanges", /starts here/, /Did not change/],
+    ["memory", "showMemory", /Parameters/, /\+968/],
+  ]) {
+    await editor.command(`torchloupe.${command}`);
+    await panel.shows(first);
+    await editor.command("workbench.action.debug.continue");
+    await panel.shows(second, /^Findings/m);
+    const { element } = await panel.find("Findings");
+    const [pane, end] = [await panel.pane.boundingBox(), await element.boundingBox()];
+    await shoot(name, { ...pane, height: end.y - pane.y });
+    await editor.command("torchloupe.dismissAll");
+  }
+  await theme("Dark");
+}
+
+async function firstNan() {
+  await editor.prepare("nan_in_backward_where.py");
+  await editor.command("workbench.debug.viewlet.action.removeAllBreakpoints");
+  await editor.command("torchloupe.breakOnNan");
+  await editor.command("workbench.action.debug.start");
+  await panel.shows(/^Stopped/m, /^Findings/m);
+  await editor.command("workbench.action.closePanel");
+  await shoot("breakpoints");
+  await editor.command("torchloupe.removeBreakpoint", "first NaN or Inf");
 }
 
 async function distilgpt2() {
   const file = await stopInBlock(editor);
-  await editor.set("editor.hover.above", false);
   await editor.command("workbench.action.closePanel");
   await panel.shows(/hidden_states .*σ/);
-  await ask("torchloupe.showLineage", "hidden_states");
-  await ask("torchloupe.showHooks", "self");
-  await shoot("distilgpt2.png", file, "self.mlp(hid‸den_states)", /σ/);
-}
-
-async function ask(command, expression) {
-  await editor.command(command, expression);
-  await panel.find(new RegExp(` ${expression}$`), /./);
-}
-
-async function shoot(name, file, place, expected) {
+  for (const [command, expression] of [
+    ["showLineage", "hidden_states"],
+    ["showHooks", "self"],
+  ]) {
+    await editor.command(`torchloupe.${command}`, expression);
+    await panel.find(new RegExp(` ${expression}$`), /./);
+  }
   await editor.sourceShows(/f32\[/);
+  await editor.hover(file, "self.mlp(hid‸den_states)", /σ/);
+  await shoot("distilgpt2");
+
+  await editor.continueTo("gpt.py");
+  await editor.evaluate("model.transformer.wpe.weight.data[700, 300] = float('nan')");
+  await panel.shows(/^Findings/m);
+  await editor.command("workbench.action.closePanel");
+  await editor.command("torchloupe.viewTensor", "model.transformer.wpe.weight");
+  await editor.command("workbench.action.toggleMaximizeEditorGroup");
+  await (await Picture.find(editor, "model.transformer.wpe")).shows(/1 NaN/, /most extreme/);
+  await shoot("viewer", await page.locator(".part.editor").boundingBox());
+
+  await theme("Light");
+  await editor.command("torchloupe.showGraph", "loss");
+  await (await Picture.find(editor, "Lineage of loss")).shows(/lm_head/);
+  await shoot("graph", await page.locator(".part.editor").boundingBox());
+}
+
+async function selectFinding() {
+  const { element } = await panel.find("Findings", /^model\.head/);
+  await element.locator(".label-name").click({ position: { x: 20, y: 5 } });
+  await panel.shows(/^model\.head/m);
+}
+
+async function shoot(name, clip) {
+  await editor.command("notifications.clearAll");
   await panel.lacks(/ …( |$)/m);
-  await editor.hover(file, place, expected);
-  await page.screenshot({ path: join(images, name), animations: "disabled" });
+  const input = await page.screenshot({ clip, animations: "disabled" });
+  const file = join(repository, "docs", "images", `${name}.png`);
+  execFileSync("pngquant", ["--force", "--nofs", "--strip", "--output", file, "128", "-"], {
+    input,
+  });
 }

@@ -27,3 +27,4 @@ odd = {"<b>x</b>": torch.ones(2, 3, requires_grad=True)}
 loss = model(odd["<b>x</b>"]).sum()
 cube.data.neg_()  # stop
 time.sleep(600)
+loss.backward()

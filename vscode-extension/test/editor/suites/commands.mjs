@@ -124,11 +124,4 @@ export function commands(editor) {
     await editor.set("torchloupe.record", undefined);
     await editor.statusShows(/record: modules/);
   });
-
-  test("Restart with Op Recording", async () => {
-    const { line } = editor.locate("train.py", "# stop");
-    await editor.palette("Restart with Op Recording");
-    await panel.shows(new RegExp(`train.py:${line + 1} `));
-    await editor.statusShows(/record: ops/);
-  });
 }

@@ -1,5 +1,7 @@
+import assert from "node:assert/strict";
 import { before, test } from "node:test";
 import { stopInBlock } from "../gpt.mjs";
+import { Picture } from "../picture.mjs";
 
 export function distilgpt2(editor) {
   const { panel } = editor;
@@ -21,5 +23,15 @@ export function distilgpt2(editor) {
     await panel.takeAnswer(/keep_attention.*attn.*fired 1×/);
     await panel.choose("Show Lineage", "Tensors", "hidden_states");
     await panel.takeAnswer(/ln_2/);
+  });
+
+  test("the graph of the loss is legible on one screen", async (t) => {
+    t.after(() => editor.command("workbench.action.closeAllGroups"));
+    await editor.continueTo("gpt.py");
+    await panel.choose("Show Lineage Graph", "Tensors", "loss");
+    const graph = await Picture.find(editor, "Lineage of loss");
+    await graph.shows(/h\[0\][^]*h\[5\][^]*lm_head/, /\[1, 7, 50257\]/);
+    const height = await graph.frame.locator("svg").evaluate((svg) => svg.viewBox.baseVal.height);
+    assert.ok(height < 800, `at full size it is ${height} pixels tall`);
   });
 }

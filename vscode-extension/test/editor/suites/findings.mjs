@@ -2,29 +2,63 @@ import assert from "node:assert/strict";
 import { before, test } from "node:test";
 import { until } from "../until.mjs";
 
-/** A program whose backward would fail, because a saved output was changed in place. */
+const FILE = "inplace.py";
+
+/** A program whose backward will fail, because a saved output was changed in place. */
 export function findings(editor) {
   const { panel, page } = editor;
-  const squiggles = page.locator(".editor-instance :is(.squiggly-error, .squiggly-warning)");
+  const squiggles = page.locator(".editor-instance .squiggly-error");
+  const markedLinesAre = (...marks) =>
+    until(async () => {
+      const lines = await editor.host((vscode) =>
+        vscode.languages.getDiagnostics().flatMap(([, all]) => all.map((d) => d.range.start.line)),
+      );
+      assert.deepEqual(
+        lines,
+        marks.map((mark) => editor.locate(FILE, mark).line),
+      );
+      assert.equal(await squiggles.count(), marks.length);
+    });
 
   before(async () => {
-    await editor.debug("inplace.py");
+    await editor.debug(FILE);
     await panel.grow();
   });
 
-  test("a finding is in the panel, and on its line", async () => {
-    await panel.shows(/^Findings/m, /in.place/);
-    await squiggles.first().waitFor({ state: "attached" });
+  test("a finding is in the panel, on its line and in the tensor's hover", async () => {
+    await panel.shows(/^Findings +1\n +The backward of loss will fail.*modified-in-place/m);
+    await markedLinesAre("hidden = model(");
+    await editor.hover(FILE, "loss = hid‸den", /f32\[2, 4\][^]*⚠ The backward of loss will fail/);
+  });
+
+  test("a selected finding is spelled out, with its remedy", async () => {
+    const { element } = await panel.find("Findings", /^The backward/);
+    await element.locator(".label-name").click({ position: { x: 20, y: 5 } });
+    await panel.shows(/^The backward of loss will fail.* clone the tensor/m, /^ +written by/m);
   });
 
   test("Why Is .grad None?", async () => {
     await panel.choose("Why Is .grad None?", "Tensors", "hidden");
-    await panel.takeAnswer(/hidden/, /leaf|leaves/);
+    await panel.shows(/^hidden.*leaf.*retain_grad/m);
+    await panel.takeAnswer(/^Gradient of hidden\n.*leaf/);
+  });
+
+  test("a silenced code leaves the panel and the source", async (t) => {
+    t.after(() => editor.set("torchloupe.silencedFindings", undefined));
+    await editor.set("torchloupe.silencedFindings", ["modified-in-place"]);
+    await panel.lacks(/^Findings/m);
+    await markedLinesAre();
+  });
+
+  test("Restart with Op Recording, from the finding, gives the line that wrote", async () => {
+    await panel.choose("Restart with Op Recording", "Findings", /^The backward/);
+    await panel.shows(/add_\(\) in shift at inplace\.py:8/);
+    await markedLinesAre("torch.Tensor.add_");
+    await editor.statusShows(/record: ops/);
   });
 
   test("the diagnostics go when the program resumes", async () => {
-    assert.ok((await squiggles.count()) > 0);
     await editor.command("workbench.action.debug.continue");
-    await until(async () => assert.equal(await squiggles.count(), 0));
+    await markedLinesAre();
   });
 }

@@ -89,7 +89,7 @@ export function pictures(editor) {
     await block.click();
     await graph.box("gate").waitFor();
     await graph.box("linear").press("Enter");
-    await graph.shows(/addmm/, /model\[1\]\.linear\.weight/);
+    await graph.shows(/addmm/, /weight/);
     await graph.box("gate").press("s");
     await editor.cursorIsAt(FILE, "gated = self.gate");
   });

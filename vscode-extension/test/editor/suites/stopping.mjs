@@ -31,7 +31,7 @@ export function stopping(editor) {
     await editor.command("workbench.action.debug.stepInto");
     await editor.stackIs("forward", "main", "<module>");
     await editor.cursorIsAt(FILE, "joined = torch.cat");
-    await panel.shows(/Where am I +model/);
+    await panel.shows(/^Where am I +(model|self) /m);
   });
 
   test("Step to Next Module goes one layer at a time", async () => {

@@ -8,28 +8,28 @@ export function tracking(editor) {
   before(async () => {
     await editor.debug("finetune.py");
     await panel.grow();
-    await panel.shows(/model +Net/);
+    await panel.shows(/^Findings/m);
   });
 
   after(() => editor.command("torchloupe.dismissAll"));
 
-  test("changes: the parameters that a step left as they were", async () => {
-    await editor.palette("Track Changes Between Stops");
-    await panel.shows(/starts here/);
-    await resume();
-    await panel.takeAnswer(/model\.adapter\.weight/);
-  });
-
   test("each module shows its gradient norm", async () => {
     await panel.expand("Modules", "model");
-    await panel.shows(/adapter .*grad norm 0\b(?!\.)/, /head .*grad norm 0\.\d/);
+    await panel.shows(/stem .*grad norm 0\.\d/, /head .*grad norm 0\.\d/);
     await panel.collapse("Modules", "model");
+  });
+
+  test("changes: the parameters that a step left as they were", async () => {
+    await editor.palette("Track Changes Between Stops");
+    await panel.shows(/Tracking starts here/);
+    await resume();
+    await panel.takeAnswer(/Did not change across an optimizer step.*\nmodel\.head\.weight/);
   });
 
   test("memory: the holder that grows", async () => {
     await editor.palette("Show Memory");
-    await panel.shows(/parameters/i, /kept/);
+    await panel.shows(/^ +Parameters +\d/m, /^ +seen +1\.89\d* MiB/m);
     await resume();
-    await panel.takeAnswer(/kept .*\+1(\.0\d*)? M/);
+    await panel.takeAnswer(/^seen .*\+968 KiB/m);
   });
 }
