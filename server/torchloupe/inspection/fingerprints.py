@@ -40,7 +40,7 @@ class Fingerprinter:
         """Of the dtype, the shape and the bits, so NaN equals NaN and -0.0 differs from 0.0.
 
         Each block is reduced on its device to a sum of its words times fixed odd numbers, modulo
-        2**64. One changed word always changes the sum; several cancel with a chance of about 2**-32.
+        2**64. One changed word always changes the sum; several cancel with odds of about 2**-32.
         """
         info = tensors.describe(tensor)
         digest = hashlib.blake2b(repr((info.dtype, info.shape)).encode(), digest_size=8)

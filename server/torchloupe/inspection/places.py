@@ -23,7 +23,7 @@ from .reading import checkpoint
 from .snapshot import Snapshot
 from .sources import is_library, is_machinery
 
-MAX_DEPTH = 8  # Of containers and plain objects; a module starts the count again.
+MAX_DEPTH = 8  # Of containers and plain objects; a module or a tensor starts the count again.
 _LARGE = 2_000  # An object with this many members is searched under its first variable alone.
 
 
@@ -94,36 +94,48 @@ def _variables(snapshot: Snapshot) -> Iterator[Place]:
 
 
 def _search(root: Place, budget: int, places: Places) -> int:
-    queue, seen, looked_at = deque([(root, 0)]), {id(root.value)}, 0
+    """Breadth first, for the shortest paths. Returns the number of members looked at."""
+    queue, seen = deque([(root, 0)]), {id(root.value)}
+    below: dict[Place, list[Place]] = {}
     while queue:
         checkpoint()
         place, depth = queue.popleft()
         owner = place.value
         if is_a(owner, torch.optim.Optimizer):
-            places.optimizers.append(place)
             held = list(_in_optimizer(place))
+        elif is_a(owner, torch.Tensor) or is_a(owner, nn.Module):
+            ordered = sorted(members(owner), key=lambda member: member.via is Via.CHILD)
+            held, depth = [_inside(place, member) for member in ordered], 0
         else:
-            limit = None
-            if is_a(owner, torch.Tensor):
-                places.tensors.append(place)
-            elif is_a(owner, nn.Module):
-                places.modules.append(place)
-                depth = 0
-            else:
-                limit = budget + 1 if depth < MAX_DEPTH else 0
-            held = [_inside(place, member) for member in islice(members(owner), limit)]
-            if limit is not None:
-                places.complete = places.complete and len(held) <= budget
-                del held[budget:]
-                budget -= len(held)
-        looked_at += len(held)
+            found = list(islice(members(owner), budget + 1 if depth < MAX_DEPTH else 0))
+            places.complete = places.complete and len(found) <= budget
+            held = [_inside(place, member) for member in found[:budget]]
+            budget -= len(held)
+        if held:
+            below[place] = []
         for each in held:
-            if id(each.value) not in seen:
+            is_new = id(each.value) not in seen
+            if is_new:
                 seen.add(id(each.value))
                 queue.append((each, depth + 1))
-            elif is_a(each.value, torch.Tensor):  # Tied, or met first under a lesser role.
-                places.tensors.append(each)
-    return looked_at
+            if is_new or is_a(each.value, torch.Tensor):  # It may be tied, or have another role.
+                below[place].append(each)
+    _list_in_order(root, below, places)
+    return len(seen)
+
+
+def _list_in_order(root: Place, below: dict[Place, list[Place]], places: Places) -> None:
+    """As `named_parameters()` would."""
+    pending = [root]
+    while pending:
+        place = pending.pop()
+        if is_a(place.value, torch.Tensor):
+            places.tensors.append(place)
+        elif is_a(place.value, nn.Module):
+            places.modules.append(place)
+        elif is_a(place.value, torch.optim.Optimizer):
+            places.optimizers.append(place)
+        pending += reversed(below.get(place, ()))
 
 
 def _inside(place: Place, member: Member) -> Place:

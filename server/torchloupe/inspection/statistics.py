@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import torch_private
 from .reading import Unreadable, checkpoint
 from .thread_state import ThreadState
 from .values import MAX_ELEMENTS, Values, reading_values, without_repeats
 
-CPU_BLOCK = 1 << 18  # For each of the first three threads.
-MAX_BLOCK = 1 << 20
+BLOCK = 1 << 19
 SMALL = 1 << 15  # Tensors up to this size are always computed in float64.
 SAMPLE = 1 << 16
 BINS = 32
 MAX_PREVIEW = 256
 
+_EXTREME_BLOCK = 1 << 16
+_RUN = 1 << 10
 _FAST_TYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
@@ -77,7 +77,7 @@ def norm(tensor: torch.Tensor, thread: ThreadState) -> Norm:
         array = values.array
         count, caveat = array.numel() + values.zeros, values.caveat if values.partial else None
         if array.dtype in _FAST_TYPES and 0 < array.numel() <= MAX_ELEMENTS:
-            value = math.sqrt(math.fsum(map(_sum_of_squares, blocks(array))))
+            value = math.sqrt(math.fsum(_sum_of_squares(each.float()) for each in blocks(array)))
             if 1e-12 < value < math.inf:  # Otherwise the squares may not have fitted.
                 return Norm(value, count, caveat)
         found = _compute(values, histogram=False)
@@ -88,9 +88,12 @@ def norm(tensor: torch.Tensor, thread: ThreadState) -> Norm:
 
 
 def _sum_of_squares(block: torch.Tensor) -> float:
-    block = block.float()
-    exact_dot = block.is_cpu and torch_private.has_exact_float32_dot()
-    return (torch.dot(block, block) if exact_dot else block.square().sum()).item()
+    """In short runs, so that rounding does not build up. `dot` is no faster, obeys the program's
+    matmul precision, and on CUDA allocates a workspace for good."""
+    if rest := block.numel() % _RUN:
+        tail = block[-rest:].square().sum().item()
+        return tail + (_sum_of_squares(block[:-rest]) if block.numel() > rest else 0)
+    return float(torch.linalg.vector_norm(block.view(-1, _RUN), dim=1).square().sum())
 
 
 def preview(tensor: torch.Tensor, thread: ThreadState) -> Any:
@@ -115,9 +118,11 @@ def _ends(array: torch.Tensor, room: int) -> Any:
 
 def blocks(array: torch.Tensor) -> Iterator[torch.Tensor]:
     """Every element once, in memory order, as flat pieces of bounded size."""
-    size = CPU_BLOCK * min(torch.get_num_threads(), 3) if array.is_cpu else MAX_BLOCK
+    size = BLOCK
     if array.dtype not in _FAST_TYPES:  # The rest are computed on in wider types.
-        size = min(size // 2, CPU_BLOCK if array.is_cpu else size)
+        size //= 2
+    elif array.is_contiguous() and (not array.is_cpu or torch.get_num_threads() > 1):
+        size *= 4  # It needs no copy, and each block costs several meetings of the threads.
     if array.numel() > size:
         array = array.permute(sorted(range(array.dim()), key=array.stride, reverse=True))
     if array.numel() <= size:
@@ -146,14 +151,14 @@ def _compute(values: Values, histogram: bool) -> Statistics:
     step = -(-once.numel() // SAMPLE) | 1
     totals, samples = _Totals(), []
     narrow = once.dtype in _FAST_TYPES and once.numel() > SMALL
-    moments = _Moments(torch.float32 if narrow else torch.float64, once.device)
+    moments = _Moments(torch.float32 if narrow else torch.float64)
     for number, block in enumerate(blocks(once) if once.numel() else ()):
         if block.is_mps and not narrow:  # It has no float64.
             block = block.cpu()
         if block.is_complex():
             block = block.resolve_conj().to(torch.complex128).abs()
         if not moments.add(block, totals):
-            for piece in block.split(CPU_BLOCK // 4 if block.is_cpu else MAX_BLOCK // 4):
+            for piece in torch.split(block, _EXTREME_BLOCK):
                 _add_extreme(piece, totals)
         if histogram:
             samples.append(block[number % step :: step].to("cpu", copy=True))
@@ -180,14 +185,10 @@ def _compute(values: Values, histogram: bool) -> Statistics:
 class _Moments:
     """Sums and sums of squares, each block read from memory once, in one reused buffer."""
 
-    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, dtype: torch.dtype) -> None:
         self._dtype = dtype
         # Outside these bounds squares overflow or underflow.
         self._largest, self._finest = (1e15, 1e-12) if dtype is torch.float32 else (2.0**53, 1e-100)
-        # On CUDA, `dot` allocates a workspace for good. On the CPU it may be told to use bfloat16.
-        self._use_dot = device.type == "cpu" and (
-            dtype is torch.float64 or torch_private.has_exact_float32_dot()
-        )
         self._buffers: dict[int, torch.Tensor] = {}
         self._shift = 0.0
 
@@ -196,7 +197,7 @@ class _Moments:
         count, whole = block.numel(), not block.is_floating_point()
         if block.dtype is not self._dtype or block.is_neg() or block.stride(0) != 1:
             block = self._buffer(0, block).copy_(block)
-        low, high = (bound.item() for bound in torch.aminmax(block))
+        low, high = block.amin().item(), block.amax().item()  # Together 1.6× as fast as aminmax.
         nan = bad = 0
         if not (math.isfinite(low) and math.isfinite(high)):
             nan, bad, low, high = self._sift(block)
@@ -231,11 +232,7 @@ class _Moments:
             if finite < block.numel():
                 centred = torch.nan_to_num(centred, 0, 0, 0, out=self._buffer(1, block))
             rest = centred.sum().item() / finite
-            if self._use_dot:
-                square = torch.dot(centred, centred).item() / finite
-            else:
-                square = torch.mul(centred, centred, out=self._buffer(1, block)).sum().item()
-                square /= finite
+            square = _sum_of_squares(centred) / finite
             if rest * rest <= square * 0.75:
                 break
             self._shift = torch.tensor(shift + rest, dtype=self._dtype).item()

@@ -1,4 +1,4 @@
-"""What is remembered from one stop to the next: figures and digests, never the program's objects."""
+"""What is remembered between stops: figures and digests, never the program's objects."""
 
 import itertools
 from dataclasses import dataclass

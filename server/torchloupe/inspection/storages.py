@@ -33,9 +33,9 @@ class Storages:
         if storage is None:
             return None
         if storage not in self._known:
-            # By its data where possible: lazy clones and `from_numpy` put two storages on one block.
+            # By its data if possible: lazy clones and `from_numpy` put two storages on one block.
             pointer = torch_private.data_pointer(part)
-            start = pointer and pointer - part.storage_offset() * part.element_size()
+            start = pointer and pointer - int(part.storage_offset()) * part.element_size()
             size = torch_private.storage_size(part)
             self._known[storage] = Block(str(part.device), start or storage, size)
         return self._known[storage]

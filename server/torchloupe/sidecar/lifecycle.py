@@ -81,11 +81,8 @@ class Sidecar:
             self._configure({k: v for k, v in given.items() if v is not None}, late=True)
 
     def _configure(self, settings: dict[str, Any], late: bool) -> None:
-        if "record" in settings:
-            if settings["record"] not in LEVELS:
-                raise Refusal(
-                    "protocol", f"The recording level must be one of {', '.join(LEVELS)}."
-                )
+        if settings.get("record", "off") not in LEVELS:
+            raise Refusal("protocol", f"The recording level must be one of {', '.join(LEVELS)}.")
         breakpoints.configure(settings.get("record"), settings.get("breaks"), late=late)
         if "variables" in settings:
             variables_pane.enable(settings["variables"] is True)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..inspection import scopes, stops, thread_state
@@ -107,6 +107,9 @@ class Stop:
             raise Refusal("running", "This thread is running, or is waiting in native code.")
         if frame_id not in self._scenes:
             state = self._state_of(found.thread)
+            # A CUDA call from any thread breaks a capture.
+            capturing = any(each.capturing for each in list(self._threads.values()))
+            state = replace(state, capturing=capturing)
             others = pydevd_private.program_threads() - {state.ident}
             tops = [frame for ident, frame in sys._current_frames().items() if ident in others]
             elsewhere = [frame for top in tops for frame in scopes.stack(top)]

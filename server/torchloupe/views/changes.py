@@ -17,13 +17,11 @@ from ..inspection.sources import is_torch
 from ..inspection.stops import Earlier, Series
 from ..recording.record import MAX_STEPS
 from . import gradient_norms, objects
-from .figures import heading, since
+from .figures import heading, when
 from .rows import Row, guarded, note, paged, section
 from .scene import Scene
 
 T = TypeVar("T")
-
-FEW = 24  # A section of lesser interest starts open if it has no more rows than this.
 
 _CHANGED = {
     Role.OTHER: "Changed tensors",
@@ -91,14 +89,14 @@ def _comparison(scene: Scene, survey: Survey, earlier: Earlier[_Reading]) -> lis
         made.detail, made.tone = wording.spaced(made.detail, made.data["reason"]), "warning"
         return made
 
-    found = [note("Compared", wording.spaced(since(earlier), _steps_text(scene, len(steps))))]
+    found = [note(f"Since {when(earlier)}", _steps_text(scene, len(steps)))]
     found += _section("Did not change across an optimizer step", stuck, stuck_row, tone="warning")
     for role, label in _CHANGED.items():
         moved = [each for each in differences if each.changed and each.role is role]
-        found += _section(label, moved, row, always_open=role in (Role.OTHER, Role.PARAMETER))
+        found += _section(label, moved, row, open=role is Role.OTHER)
     if before.marks.listed:
         hooks = _hook_rows(survey, before.marks)
-        found += _section("Hooks", hooks, lambda made: made, always_open=True)
+        found += _section("Hooks", hooks, lambda made: made, open=True)
     else:
         found.append(note("Hooks", "not compared: the program moved on before they were listed"))
     found += _section("New", new, row)
@@ -120,7 +118,7 @@ def _section(
     items: Sequence[T],
     make: Callable[[T], Row],
     *,
-    always_open: bool = False,
+    open: bool = False,
     tone: str | None = None,
 ) -> list[Row]:
     if not items:
@@ -129,7 +127,7 @@ def _section(
         label,
         lambda: paged(items, lambda item: guarded(label, lambda: make(item))),
         f"{len(items):,}",
-        open=always_open or tone is not None or len(items) <= FEW,
+        open=open or tone is not None,
     )
     made.tone = tone
     return [made]

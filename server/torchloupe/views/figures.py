@@ -39,11 +39,11 @@ def _spread(found: Statistics, info: TensorInfo) -> str:
     return f"{span}  μ {wording.number(mean, digits)}{std}"
 
 
-def since(earlier: Earlier[Any]) -> str:
-    if earlier.stops_ago is None:
-        return f"since it was last asked for, at {earlier.place}"
-    when = "the last stop" if earlier.stops_ago == 1 else f"{earlier.stops_ago:,} stops ago"
-    return f"since {when}, at {earlier.place}"
+def when(earlier: Earlier[Any]) -> str:
+    """`train.py:37, 2 stops ago`."""
+    if earlier.stops_ago is None or earlier.stops_ago == 1:
+        return earlier.place
+    return f"{earlier.place}, {earlier.stops_ago:,} stops ago"
 
 
 def nested_text(values: Any) -> str:

@@ -10,7 +10,7 @@ from ..inspection import memory, tensors
 from ..inspection.memory import Use
 from ..inspection.places import Place, Role
 from ..inspection.stops import Series
-from .figures import heading, since
+from .figures import heading, when
 from .rows import Row, note, paged
 from .scene import Scene
 
@@ -51,9 +51,9 @@ def rows(scene: Scene) -> list[Row]:
             total.size += use.size
         uses.setdefault(total, []).append(use)
     earlier = _readings.add(whole, str(scene.snapshot.scope.source))
-    found = _Tree(scene, uses).parts(whole, earlier and earlier.value, "", 0)
+    found = _Tree(scene, uses).parts(whole, earlier.value if earlier else None, "", 0)
     remarks = [
-        note("Growth", since(earlier) if earlier else "is measured from here on"),
+        note(f"Growth is since {when(earlier)}" if earlier else "Growth is measured from here on"),
         *(note("Not counted", gap) for gap in census.gaps),
     ]
     if not census.places.complete:

@@ -61,7 +61,7 @@ QUERIES = {
         "Gradient of {}", lambda s, t: findings.why_no_grad(s, t.value, t.label), unfolds=True
     ),
     "findings": Query("", None, findings.rows, "Findings", unfolds=True),
-    "changes": Query("", None, changes.rows, "Changes"),
+    "changes": Query("", None, changes.rows, "Changes", unfolds=True),
     "memory": Query("", None, memory.rows, "Memory"),
 }
 

@@ -147,13 +147,6 @@ def storage_facts(storage: Any) -> tuple[int, str, bool]:
     return base.nbytes(plain), str(base.device.__get__(plain)), base.resizable(plain)
 
 
-def has_exact_float32_dot() -> bool:
-    """`set_float32_matmul_precision` lets the CPU compute it in a narrower type."""
-    if has("_get_fp32_precision_getter"):
-        return _C._get_fp32_precision_getter("mkldnn", "matmul") in ("none", "ieee")
-    return torch.get_float32_matmul_precision() == "highest"
-
-
 def implementation_address(tensor: torch.Tensor) -> int:
     return int(field(tensor, "_cdata"))
 
