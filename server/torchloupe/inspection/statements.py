@@ -100,8 +100,8 @@ class Body:
         """For the statement that opens a `with`, whose exit is a bare call on the same line."""
         line = opening.source.line
         later = [s for s in self.between(offset) if s.start > opening.start and not s.chains]
-        exits = [s for s in later if s.last_call is not None and s.source.line == line]
-        return opening.start < offset and bool(exits)
+        exits = [at_instruction(s.code, s.last_call).line for s in later if s.last_call is not None]
+        return opening.start < offset and line in exits
 
     def after(self, statement: Statement) -> list[Statement]:
         return [self.at(at) for at in statement.following if at in self._starts]
