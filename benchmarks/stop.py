@@ -20,6 +20,7 @@ WORK = {
     "module": ("Expand the model", "debugpy's `variables`", 0.2),
     "tensor": ("Expand a tensor", "debugpy's `variables`", 0.2),
     "panel": ("From the stop to a filled panel", "debugpy's `scopes` and `variables`", 1),
+    "norms": ("The same, until the gradient norms are in", "the same", None),
     "lineage": ("Lineage of the loss", "torchviz and its layout", 0.1),
 }
 
@@ -45,7 +46,7 @@ def run() -> str:
         if theirs is None:
             rows.append([label, duration(ours), f"{other}: {MISSING_PEER}", "", ""])
         else:
-            verdict = ratio(ours / theirs), target(ours / theirs, most)
+            verdict = ratio(ours / theirs), target(ours / theirs, most) if most else ""
             rows.append([label, duration(ours), f"{other}: {duration(theirs)}", *verdict])
     rows.append(["A session's first panel, which loads the views", duration(first), "", "", ""])
     return table("At a stop", ["Work", "Torchloupe", "Peer", "Ratio", "Target"], rows)
@@ -60,6 +61,8 @@ def _one_stop(program: Debuggee) -> dict[str, float]:
     program.step()
     rows: Rows = []
     times["panel"] = _wall(lambda: rows.extend(_fill_panel(program)))
+    slow = [row["handle"] for row in rows if row["pending"]]
+    times["norms"] = times["panel"] + _wall(lambda: [ask("refine", handle=h) for h in slow])
     variables: Rows = []
 
     def stock_panel() -> None:
@@ -68,7 +71,7 @@ def _one_stop(program: Debuggee) -> dict[str, float]:
             request("variables", variablesReference=scope["variablesReference"])["variables"]
         )
 
-    times["peer panel"] = _wall(stock_panel)
+    times["peer panel"] = times["peer norms"] = _wall(stock_panel)
     for key, name in (("module", "model"), ("tensor", "logits")):
         handle = next(row["handle"] for row in rows if row["label"] == name)
         reference = next(each["variablesReference"] for each in variables if each["name"] == name)
@@ -87,10 +90,11 @@ def _fill_panel(program: Debuggee) -> Rows:
 
 
 def _fill(program: Debuggee, rows: Rows) -> Rows:
-    """Every row that the editor would show, with its statistics."""
+    """Every row that the editor would show, with its statistics. A module's row is left pending:
+    its gradient norm reads every gradient in the model."""
     shown = []
     for row in rows:
-        if row["pending"]:
+        if row["pending"] and row["kind"] != "module":
             row = program.channel.ask("refine", handle=row["handle"])
         shown.append(row)
         if row["open"] and row["expandable"]:

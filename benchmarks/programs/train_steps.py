@@ -11,9 +11,24 @@ from statistics import median
 
 import torch
 from torch import nn
-from transformers import GPT2LMHeadModel
+from transformers import GPT2Config, GPT2LMHeadModel
 
-set_level = sys.modules["_torchloupe.recording.recorder"].choose_level
+recorder = sys.modules["_torchloupe.recording.recorder"]
+
+
+def patches_at(level):
+    recorder.choose_level(level)
+    return [(owner, name, vars(owner)[name]) for owner, name, _ in recorder._PATCHES]
+
+
+STOCK, RECORDING = patches_at("off"), patches_at("modules")
+
+
+def switch(way):
+    """Turning recording off would also empty the record, and a long run has a full one."""
+    recorder.choose_level("ops" if way == "ops" else "modules")
+    for owner, name, function in RECORDING if way in ("modules", "ops") else STOCK:
+        setattr(owner, name, function)
 
 
 def timed(step, count):
@@ -27,12 +42,12 @@ def measure(step, *, rounds, counts, fill):
     """Seconds for "off", and for each other way its median ratio to the "off" on either side."""
 
     def turn(way):
-        set_level(way if way in ("modules", "ops") else "off")
-        timed(step, fill if way == "modules" else 0)  # A full record also drops old calls.
+        switch(way)
         with torch.autograd.detect_anomaly() if way == "anomaly" else nullcontext():
             return timed(step, counts.get(way, counts["off"]))
 
-    turn("off")
+    switch("modules")
+    timed(step, fill)
     plain, ratios = [turn("off")], {way: [] for way in rounds}
     for number in range(max(rounds.values())):
         for way in [way for way, count in rounds.items() if number < count]:
@@ -52,9 +67,9 @@ def stepper(model, inputs, loss):
 
 def main():
     warnings.simplefilter("ignore")
-    set_level("off")
     tiny = nn.Sequential(*(layer for _ in range(20) for layer in (nn.Linear(32, 32), nn.ReLU())))
-    gpt = GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", use_cache=False).train()
+    # distilgpt2's architecture. Its weights would need a download, and do not change the work.
+    gpt = GPT2LMHeadModel(GPT2Config(n_layer=6, use_cache=False)).train()
     batch, tokens = torch.randn(8, 32), torch.randint(50_000, (2, 64))
 
     def next_token_loss(output):
@@ -66,12 +81,12 @@ def main():
     results = {
         "tiny": measure(
             small,
-            rounds={"modules": 9, "ops": 5, "anomaly": 5},
-            counts={"off": 100, "ops": 20, "anomaly": 5},
+            rounds={"modules": 61, "ops": 9, "anomaly": 9},
+            counts={"off": 25, "ops": 10, "anomaly": 5},
             fill=250,
         ),
         "distilgpt2": measure(
-            large, rounds={"modules": 15, "ops": 5, "anomaly": 3}, counts={"off": 1}, fill=0
+            large, rounds={"modules": 15, "ops": 5, "anomaly": 3}, counts={"off": 1}, fill=1
         ),
     }
     if find_spec("torchlens"):  # Last, because it patches torch for good.

@@ -17,6 +17,7 @@ from .objects import is_a, is_atom, literal, type_name
 from .reading import checkpoint
 from .scopes import Scope
 from .sources import is_library, is_machinery
+from .tensors import gradient
 
 MAX_MEMBERS = 2_000
 MAX_OBJECTS = 30_000
@@ -152,6 +153,14 @@ class Names:
         return self.near.complete and self.far.complete
 
 
+def _held_by(owner: Any, limit: int | None) -> list[Member]:
+    # Most of a model's and an optimizer's objects are bare tensors.
+    if (type(owner) is torch.Tensor or type(owner) is nn.Parameter) and not vars(owner):
+        grad = gradient(owner)
+        return [] if grad is None else [Member(Via.ATTRIBUTE, "grad", grad)]
+    return list(islice(members(owner), limit))
+
+
 class Index:
     """A breadth-first walk from some variables. It holds what it finds, so ids stay true."""
 
@@ -185,7 +194,7 @@ class Index:
                 continue
             else:
                 limit = MAX_MEMBERS
-            held = list(islice(members(owner), limit))
+            held = _held_by(owner, limit)
             if limit is not None:
                 budget -= 1 + len(held) // 4
                 self.complete = self.complete and len(held) < limit

@@ -1,6 +1,7 @@
 """Recording module calls. All of this runs in the program's threads, and must never raise.
 
 It never reads `grad_fn`: that would wrap the node, and a long recurrence would then segfault.
+Under a debugger each Python call is dear, so the usual module call makes as few as it can.
 """
 
 import os
@@ -21,6 +22,11 @@ from . import firings, ops
 from .record import MAX_FINISHED_THREADS, RECORD, Call, Log, Site, Tape
 from .sketches import sketch
 
+_Tensor = torch.Tensor
+_frame = sys._getframe
+_intercepted = torch.overrides.has_torch_function_unary
+_transform_level = torch_private.functorch_level
+_COMPILER, _EXPORTING = vars(torch.compiler), "_is_compiling_flag"  # What `is_compiling` returns.
 _next_sequence = torch_private.next_sequence_number
 _graph_task = torch_private.graph_task_id
 _tracing_state = torch_private.tracing_state
@@ -38,7 +44,7 @@ def wrap_call(original: Callable[..., Any]) -> Callable[..., Any]:
     """For `Module._call_impl`. Hooks would do, but they turn off the transformer fast path."""
 
     def _call_impl(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_dynamo_compiling():
             return original(self, *args, **kwargs)
         call = _begin(self, args, kwargs)
         try:
@@ -84,7 +90,7 @@ def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call |
     try:
         record = RECORD
         # Under jit.trace, reading a shape adds a node to the trace.
-        if record.level == "off" or _tracing_state() is not None:
+        if record.level == "off" or _COMPILER.get(_EXPORTING) or _tracing_state() is not None:
             return None
         try:
             tape = record.local.tape
@@ -96,13 +102,18 @@ def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call |
         call = Call()
         call.log, call.tape, call.parent = log, tape, tape.current
         call.end = call.output = call.raised = call.hooked = call.storage = None
-        call.args = ["tuple", None, [sketch(args[0])], 0] if len(args) == 1 else sketch(args)
+        x = args[0] if len(args) == 1 else None
+        if type(x) is _Tensor and not (_intercepted(x) or _transform_level() or x.is_nested):
+            version = None if x.is_inference() else x._version
+            call.args = id(x), x.shape, x.dtype, x.requires_grad, version
+        else:
+            call.args = sketch(args)
         call.kwargs = sketch(kwargs) if kwargs else None
         call.grad = grad = _grad_enabled()
         # A custom Function's forward turns off both modes of autograd, as only inference mode does.
         call.in_function = not (grad or _forward_grad_enabled() or _inference_mode())
         call.in_backward = _graph_task() != -1
-        frame = sys._getframe(2).f_back or sys._getframe(2)
+        frame = _frame(2).f_back or _frame(2)
         code = frame.f_code
         call.direct = direct = code is _SEQUENTIAL or not (
             code.co_name == "__call__" or code.co_filename.startswith(TORCH_DIRECTORY)
@@ -134,7 +145,12 @@ def _finish(call: Call | None, module: Any, result: Any) -> None:
     try:
         call.end = _next_sequence()
         call.tape.current = call.parent
-        call.output = sketch(result)
+        x = result
+        if type(x) is _Tensor and not (_intercepted(x) or _transform_level() or x.is_nested):
+            version = None if x.is_inference() else x._version
+            call.output = id(x), x.shape, x.dtype, x.requires_grad, version
+        else:
+            call.output = sketch(x)
         if call.hooked is not None or module.__dict__["_forward_hooks"] or _GLOBAL_HOOKS:
             firings.after_forward(module.__dict__, call.hooked or ())
             if type(result) is torch.Tensor:

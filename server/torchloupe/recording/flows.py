@@ -12,16 +12,12 @@ Flow = tuple[Call, tuple[str, ...]]  # The other call, and the functional ops on
 
 
 def feeders(history: History, call: Call, tensor: TensorSketch) -> list[Flow] | None:
-    """None where the ops tell nothing, or a graph tells more."""
-    if tensor.requires_grad and call.grad:
-        return None
+    """None where the ops tell nothing."""
     maker = history.ops.last_to_return(tensor.id, call.time)
     return _trace(call, [maker], history.ops.sources, backwards=True) if maker else None
 
 
 def consumers(history: History, call: Call, tensor: TensorSketch) -> list[Flow] | None:
-    if tensor.requires_grad and call.grad:
-        return None
     own = history.ops.during(call)
     maker = next((op for op in reversed(own) if tensor.id in op.outputs), None)
     if maker is None:

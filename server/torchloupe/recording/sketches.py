@@ -36,16 +36,15 @@ class TensorSketch(NamedTuple):
 
 
 def sketch(value: Any) -> Any:
-    if type(value) is _Tensor and not _intercepted(value) and _transform_level() is None:
-        try:
-            return (id(value), value.shape, value.dtype, value.requires_grad, value._version)
-        except RuntimeError:  # A nested tensor has no shape, an inference tensor no version.
-            pass
     return _sketch(value, [MAX_ITEMS], 0)
 
 
 def _sketch(value: Any, room: list[int], depth: int) -> Any:
     cls = type(value)
+    if cls is _Tensor and not _intercepted(value) and _transform_level() is None:
+        shape = None if value.is_nested else value.shape
+        version = None if value.is_inference() else value._version
+        return (id(value), shape, value.dtype, value.requires_grad, version)
     if issubclass(cls, _Tensor):
         return _tensor(value)
     if value is None or cls is bool or cls is float or (cls is int and value.bit_length() < 64):
@@ -95,6 +94,11 @@ def as_tensor(part: Any) -> TensorSketch | None:
     key, shape, dtype, requires_grad, version = part
     shape = None if shape is None else tuple(shape)
     return TensorSketch(key, shape, dtype_name(dtype), requires_grad, version)
+
+
+def arguments(args: Any) -> list[Any]:
+    """As a container: the usual lone tensor is recorded bare."""
+    return args if type(args) is list else ["tuple", None, [args], 0]
 
 
 def parts(container: list[Any]) -> list[tuple[str, Any]]:

@@ -118,7 +118,7 @@ def _repeats(scene: Scene, call: Call) -> bool:
 
 
 def _arguments(call: Call) -> list[tuple[str, Any]]:
-    found = [(f"args{key}", item) for key, item in sketches.parts(call.args)]
+    found = [(f"args{key}", item) for key, item in sketches.parts(sketches.arguments(call.args))]
     named = sketches.parts(call.kwargs) if call.kwargs else []
     return found + [(key[2:-2], item) for key, item in named]
 
@@ -150,7 +150,7 @@ def _call_row(scene: Scene, call: Call, is_open: bool) -> Row:
     def children() -> list[Row]:
         links = CallLinks(scene.history, call)
         found = [_part_row(scene, key, item, links.feeders, "←") for key, item in _arguments(call)]
-        if omitted := call.args[3] + (call.kwargs[3] if call.kwargs else 0):
+        if omitted := sketches.arguments(call.args)[3] + (call.kwargs[3] if call.kwargs else 0):
             found.append(_left_out(omitted))
         if call.end is not None and call.raised is None:
             found.append(_part_row(scene, "output", call.output, links.consumers, "→"))
