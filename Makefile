@@ -44,6 +44,7 @@ test-extension: $(TOOLS) vsix
 	$(NPM) run test:editor
 
 test-full: test corner-oldest corner-newest
+	$(BIN)/python -m pip install -q -e ".[libraries]"
 	$(BIN)/pytest -n 2 -m full
 
 bench: $(TOOLS)

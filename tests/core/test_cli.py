@@ -142,6 +142,32 @@ def test_a_program_that_exits_in_the_middle_of_a_request(tmp_path):
         assert "ended before it answered" in answer["rows"][0]["data"]["reason"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs a named pipe")
+def test_a_child_that_outlives_the_program_is_left_running(tmp_path):
+    program = write_program(
+        tmp_path,
+        """
+        import os, subprocess, sys, time
+        if sys.argv[1:]:
+            print(flush=True)
+            for _ in range(4000):
+                if os.path.exists("fifo"):
+                    with open("fifo", "w") as fifo:
+                        fifo.write("alive")
+                    break
+                time.sleep(0.05)
+        else:
+            quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            child = subprocess.Popen([sys.executable, __file__, "child"], **quiet)
+            child.stdout.readline()
+            print("leaving")  # stop
+        """,
+    )
+    assert run_cli("run", *breaks(program), program, cwd=tmp_path).status == 0
+    os.mkfifo(tmp_path / "fifo")
+    assert (tmp_path / "fifo").read_text() == "alive"
+
+
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 @pytest.mark.parametrize(
     ("number", "send"), [(signal.SIGTERM, "kill"), (signal.SIGINT, "killpg")], ids=["kill", "^C"]

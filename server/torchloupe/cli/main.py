@@ -60,6 +60,7 @@ def _run(job: Job) -> int:
         if not programs:
             raise DebuggerError("debugpy's adapter did not start")
         status = programs[0].wait()
+        session.wait_for_children(patience=2)
     except KeyboardInterrupt:
         # A terminal interrupts the program too, which may now want to save a checkpoint.
         dap.close()
@@ -90,6 +91,7 @@ def _attach(job: Job, host: str, port: int) -> int:
     with closing(dap):
         session = Session(dap, job)
         session.run({"connect": {"host": host, "port": port}, **_configuration(job.options)})
+        session.wait_for_children()
     if not session.configured:
         raise DebuggerError(f"what answers at {host}:{port} is not debugpy")
     return 0

@@ -10,8 +10,15 @@ from .. import places, terminal
 
 # For output that is not Unicode, as a pipe on Windows is not.
 _IN_ASCII = {
-    **{"─": "-", "·": "|", "…": "..", "←": "<-", "→": "->"},
-    **{"×": "x", "μ": "mean", "σ": "std", "⚠": "!"},
+    "─": "-",
+    "·": "|",
+    "…": "..",
+    "←": "<-",
+    "→": "->",
+    "×": "x",
+    "μ": "mean",
+    "σ": "std",
+    "⚠": "!",
 }
 
 

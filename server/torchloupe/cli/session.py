@@ -1,6 +1,7 @@
 """The debug session of one process: set it up, report its stops, and follow its children."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
@@ -31,18 +32,28 @@ class Session:
         self._rank: int | None = None
 
     def run(self, configuration: Body, start: Callable[[Body], None] | None = None) -> None:
-        """Returns when this session and its children's are over.
-
-        `start` starts the program, given where it is to connect.
-        """
+        """Returns when the session is over. `start` starts the program, given where to connect."""
         try:
             with suppress(Disconnected):
                 self._serve(begin(self._dap, configuration), start)
         finally:
             if self._channel is not None:
                 self._channel.close()
+
+    def wait_for_children(self, patience: float | None = None) -> None:
+        """Those that still run after `patience` seconds go on without a debugger."""
+        if patience is not None:
+            deadline = time.monotonic() + patience
+            for thread in self._threads:
+                thread.join(max(0, deadline - time.monotonic()))
+            self._dismiss_descendants()
         for thread in self._threads:
             thread.join()
+
+    def _dismiss_descendants(self) -> None:
+        for child in list(self._children):
+            child._dismiss_descendants()
+            child._dap.events.put(("leave", {}))
 
     def _serve(self, attached: "Future[Body]", start: Callable[[Body], None] | None) -> None:
         while True:
@@ -97,6 +108,7 @@ class Session:
             # A short-lived child may be gone before we reach it.
             with suppress(OSError, DebuggerError, SidecarError), closing(dap):
                 child.run(configuration)
+            child.wait_for_children()
             self._children.remove(child)
             if self._options.address is not None:
                 self._dap.events.put(("childLeft", {"rank": child._rank}))
@@ -117,10 +129,7 @@ class Session:
         return True
 
     def _leave(self) -> None:
-        for child in list(self._children):
-            child._dap.events.put(("leave", {}))
-        for thread in self._threads:
-            thread.join()
+        self.wait_for_children(patience=0)
         with suppress(DebuggerError):  # The program may have ended by now.
             self._dap.request("disconnect", terminateDebuggee=False)
 

@@ -31,7 +31,6 @@ def unfold(
 ) -> list[dict[str, Any]]:
     """`depth` levels below `rows`; with None, the rows that the editor would show open, and with
     `first_level` also the children of `rows` themselves."""
-    depth = depth if depth is None else min(depth, MAX_DEPTH)
     return _public(_Outline().unfold(rows, depth, first_level, 0))
 
 
@@ -56,9 +55,12 @@ class _Outline:
         branches = list(map(_Branch, finished))
         for branch in branches:
             row = branch.row
-            wanted = (forced or row.open) and level < MAX_DEPTH if depth is None else depth > 0
+            wanted = (forced or row.open) if depth is None else depth > 0
             branch.open = wanted and row.children is not None
-            if branch.open and self._room > 0:
+            if branch.open and level >= MAX_DEPTH:
+                why = f"an answer is at most {MAX_DEPTH} levels deep; ask about this row by name"
+                branch.children = [_Branch(note("Not expanded", why))]
+            elif branch.open and self._room > 0:
                 below = None if depth is None else depth - 1
                 branch.children = self.unfold(row.expand(), below, False, level + 1)
             elif branch.open:
