@@ -29,7 +29,8 @@ def main():
     model.stem.register_forward_hook(keep_features)
 
     for step in range(10):
-        images, labels = torch.rand(32, 3, 24, 24), torch.randint(5, (32,))
+        images = torch.rand(32, 3, 24, 24)
+        labels = torch.randint(5, (32,))
         logits = model(images)
         loss = nn.functional.cross_entropy(logits, labels)
         model.zero_grad()

@@ -34,13 +34,19 @@ export function promptExpression(
 }
 
 /** A pattern needs no stop, so it can be set before the program starts. */
-export function promptModule(stop: Stop | undefined): Promise<string | undefined> {
-  return prompt({
+export async function promptModule(
+  stop: Stop | undefined,
+): Promise<{ target: string } | { pattern: string } | undefined> {
+  const choices = stop ? offers(stop, "calls") : Promise.resolve([]);
+  const text = await prompt({
     title: "Break on Module",
     placeholder: "A module's name, or a glob such as *.attn",
     typedHint: "every module that matches",
-    choices: stop ? offers(stop, "calls") : Promise.resolve([]),
+    choices,
   });
+  if (text === undefined) return undefined;
+  // An offered name, such as `self.attn`, holds only in this frame.
+  return (await choices).some(({ value }) => value === text) ? { target: text } : { pattern: text };
 }
 
 function offers(stop: Stop, query: Query): Promise<Choice[]> {

@@ -35,17 +35,15 @@ export async function stepToNextModule({ focus }: Parts): Promise<void> {
   await vscode.commands.executeCommand("workbench.action.debug.continue");
 }
 
-/** A row, a variable or a name in the source stands for one object; typed text is a pattern. */
+/** A row, a variable or a name in scope stands for one object; other text is a pattern. */
 async function moduleOf(
   { focus, server }: Parts,
   argument: unknown,
 ): Promise<{ pattern: string; instance?: string } | undefined> {
   if (typeof argument === "string") return { pattern: argument };
-  const subject = argument && (await subjectOf(argument, stopOf(focus), server));
-  if (!subject) {
-    const pattern = await promptModule(focus.stop);
-    return pattern === undefined ? undefined : { pattern };
-  }
+  const given = argument ? await subjectOf(argument, stopOf(focus), server) : undefined;
+  const subject = given ?? (await promptModule(focus.stop));
+  if (!subject || "pattern" in subject) return subject;
   const stop = stopOf(focus);
   if (argument instanceof Node) return stop.request("identify", { handle: argument.row.handle });
   const [row] = (await stop.request("query", { frame: stop.frame, query: "show", ...subject }))

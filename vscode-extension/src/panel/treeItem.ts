@@ -44,7 +44,8 @@ export function treeItem(node: Node, expanded: boolean): vscode.TreeItem {
   item.id = `${node.path}:${Number(row.expandable)}${Number(row.open)}`;
 
   const place = row.source && placeText(row.source);
-  item.description = [row.detail, row.pending && "…", place].filter(Boolean).join("  ");
+  const unsaid = place && !row.detail.endsWith(place) && place;
+  item.description = [row.detail, row.pending && "…", unsaid].filter(Boolean).join("  ");
   const fullPlace = row.source && `${row.source.file}:${row.source.line}`;
   item.tooltip = [row.label, row.detail, fullPlace].filter(Boolean).join("\n");
   item.accessibilityInformation = { label: `${row.label} ${item.description}`.trim() };

@@ -30,13 +30,13 @@ async function example() {
   await editor.debug("finetune.py");
   await page.locator(".pane-header", { hasText: "Call Stack" }).click();
   await editor.command("workbench.action.closePanel");
+  await panel.shows(/^Findings/m);
+  await ask("showLineage", "logits");
+  await ask("showHooks", "model");
   await panel.expand("Findings", /^model\.head/);
-  await panel.expand("Tensors", "logits", "Lineage");
-  await selectFinding();
-  await panel.collapse("Findings", /^model\.head/);
-  await panel.expand("Modules", "model", "stem", "Hooks");
-  await editor.hover("finetune.py", "log‸its =", /σ/);
+  await editor.hover("finetune.py", "(logi‸ts, labels)", /σ/);
   await shoot("panel");
+  await editor.command("torchloupe.dismissAll");
 
   await theme("Light");
   for (const [name, command, first, second] of [
@@ -70,17 +70,13 @@ async function distilgpt2() {
   const file = await stopInBlock(editor);
   await editor.command("workbench.action.closePanel");
   await panel.shows(/hidden_states .*σ/);
-  for (const [command, expression] of [
-    ["showLineage", "hidden_states"],
-    ["showHooks", "self"],
-  ]) {
-    await editor.command(`torchloupe.${command}`, expression);
-    await panel.find(new RegExp(` ${expression}$`), /./);
-  }
+  await ask("showLineage", "hidden_states");
+  await ask("showHooks", "self");
   await editor.sourceShows(/f32\[/);
   await editor.hover(file, "self.mlp(hid‸den_states)", /σ/);
   await shoot("distilgpt2");
 
+  await editor.command("torchloupe.dismissAll");
   await editor.continueTo("gpt.py");
   await editor.evaluate("model.transformer.wpe.weight.data[700, 300] = float('nan')");
   await panel.shows(/^Findings/m);
@@ -88,18 +84,22 @@ async function distilgpt2() {
   await editor.command("torchloupe.viewTensor", "model.transformer.wpe.weight");
   await editor.command("workbench.action.toggleMaximizeEditorGroup");
   await (await Picture.find(editor, "model.transformer.wpe")).shows(/1 NaN/, /most extreme/);
-  await shoot("viewer", await page.locator(".part.editor").boundingBox());
+  await shoot("viewer", await editorArea());
 
   await theme("Light");
   await editor.command("torchloupe.showGraph", "loss");
   await (await Picture.find(editor, "Lineage of loss")).shows(/lm_head/);
-  await shoot("graph", await page.locator(".part.editor").boundingBox());
+  await shoot("graph", await editorArea());
 }
 
-async function selectFinding() {
-  const { element } = await panel.find("Findings", /^model\.head/);
-  await element.locator(".label-name").click({ position: { x: 20, y: 5 } });
-  await panel.shows(/^model\.head/m);
+async function ask(command, expression) {
+  await editor.command(`torchloupe.${command}`, expression);
+  await panel.find(new RegExp(` ${expression}$`), /./);
+}
+
+async function editorArea() {
+  const area = await page.locator(".part.editor").boundingBox();
+  return { ...area, height: area.height - 2 };
 }
 
 async function shoot(name, clip) {

@@ -6,6 +6,7 @@ import { createInterface } from "node:readline";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { python } from "../../../scripts/paths.mjs";
+import { Picture } from "../picture.mjs";
 import { killTree } from "../processes.mjs";
 
 /** Attaches to a copy of the example that lies elsewhere, and whose socket cannot be reached. */
@@ -45,6 +46,15 @@ export function remote(editor) {
   test("source links follow pathMappings", async () => {
     await panel.choose("Go to Source", "Modules", "model");
     await editor.cursorIsAt("train.py", "def forward");
+  });
+
+  test("a picture far larger than the debugger's limit on a result arrives whole", async (t) => {
+    t.after(() => editor.command("workbench.action.closeAllGroups"));
+    const expression = "torch.eye(900).fill_diagonal_(torch.nan)";
+    await editor.command("torchloupe.viewTensor", expression);
+    const picture = await Picture.find(editor, expression);
+    await picture.shows(/900 NaN/);
+    await picture.paints([255, 0, 255]);
   });
 
   test("a program that dies mid-request leaves nothing waiting", async () => {

@@ -31,7 +31,7 @@ export function stopping(editor) {
     await editor.command("workbench.action.debug.stepInto");
     await editor.stackIs("forward", "main", "<module>");
     await editor.cursorIsAt(FILE, "joined = torch.cat");
-    await panel.shows(/^Where am I +(model|self) /m);
+    await panel.shows(/^Where am I +model /m);
   });
 
   test("Step to Next Module goes one layer at a time", async () => {
@@ -44,6 +44,18 @@ export function stopping(editor) {
     await panel.shows(/^Stopped +before (model|self)\.left\b(?!\[)/m);
     await editor.palette("Step to Next Module");
     await panel.shows(/^Stopped +before (model|self)\.left\[0\]/m);
+  });
+
+  test("a name that the prompt offers stands for that module", async () => {
+    await editor.palette("Break on Module");
+    await editor.quickRow("self.right").click();
+    await editor.quickRow("Before its forward").click();
+    await listed.filter({ hasText: "before model.right" }).waitFor();
+    await resume();
+    await panel.shows(/^Stopped +before (model|self)\.right/m);
+    await editor.palette("Remove Model Breakpoint");
+    await editor.quickRow("before model.right").click();
+    await listed.waitFor({ state: "detached" });
   });
 
   test("a breakpoint from the tree stops after that module, with locals alive", async () => {
