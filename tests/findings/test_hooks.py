@@ -190,3 +190,15 @@ def test_shared_layer_whose_hook_keeps_one_output():
         print(kept)  # stop
     """
     check(program, "activation-replaced", "note", ["[3, 4] and [3, 2]"], ['kept["act"]'])
+
+
+def test_hook_on_a_layer_that_was_replaced():
+    program = """
+        model = Net()
+        layer = model.body
+        layer.register_forward_hook(lambda *_: None)
+        «model.body = nn.Linear(4, 4)¦pass»
+        model(x)
+        print()  # stop
+    """
+    check(program, "hook-never-fired", "note", ["part of no model", "model.body"], ["layer"])

@@ -66,3 +66,31 @@ def test_without_a_record():
         print()  # stop
     """
     check(program, "graphs-kept-alive", "warning", ["4 graphs"], ["total"], level="off")
+
+
+def test_running_statistic_that_is_not_detached():
+    program = """
+        class Tracking(Net):
+            def forward(self, x):
+                out = self.body(x)
+                self.mean = 0.9 * self.mean + 0.1 * out«¦.detach()».mean()
+                return out
+
+        model = Tracking()
+        model.register_buffer("mean", torch.zeros(()))
+        for _ in range(4):
+            model(x).sum().backward()
+        print()  # stop
+    """
+    check(program, "graphs-kept-alive", "warning", ["4 graphs"], ["model.mean"])
+
+
+def test_features_gathered_by_a_hook():
+    program = """
+        model, features = Net().eval(), []
+        model.act.register_forward_hook(lambda m, i, out: features.append(out«¦.detach()»))
+        for _ in range(4):
+            model(x)
+        print()  # stop
+    """
+    check(program, "graphs-kept-alive", "warning", ["4 graphs"], ["features"], line="register_")

@@ -166,3 +166,38 @@ def test_frozen_parameter():
         print(model.body.weight.grad)  # stop
     """
     check(program, "no-gradient", "note", ["frozen"], ["model.body.weight"])
+
+
+def test_parameter_used_through_item():
+    program = """
+        class Tempered(Net):
+            def forward(self, x):
+                return super().forward(x) / self.temperature«.item()¦»
+
+        model = Tempered()
+        model.temperature = nn.Parameter(torch.ones(()))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        model(x).sum().backward()
+        optimizer.step()  # stop
+    """
+    check(program, "graph-cut", "warning", ["item()"], ["model.temperature"], line="return super")
+
+
+def test_matrix_built_with_torch_tensor():
+    program = """
+        angle, scale = torch.ones((), requires_grad=True), torch.ones(2, requires_grad=True)
+        turned = torch.«tensor¦stack»([angle.cos(), angle.sin()])
+        (scale * turned).sum().backward()
+        print(angle.grad)  # stop
+    """
+    check(program, "graph-cut", "warning", ["torch.tensor()"], ["angle"], line="turned =")
+
+
+def test_rounding():
+    program = """
+        model = Net()
+        out = model(x)
+        loss = («out.round()¦out + (out.round() - out).detach()»).sum()
+        loss.backward()  # stop
+    """
+    check(program, "zero-gradient", "warning", ["round"], ["model.head.weight"], line="loss =")

@@ -211,3 +211,14 @@ def test_ops_name_the_node_and_its_forward_line():
         line="sqrt",
         level="ops",
     )
+
+
+def test_output_that_overflows():
+    program = """
+        model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4))
+        for layer in model[::2]:
+            nn.init.constant_(layer.weight, «1e30¦1»)
+        out = model(x.abs())
+        print(out)  # stop
+    """
+    check(program, "non-finite-forward", "warning", ["model[2]", "first Inf"], ["out"])

@@ -176,3 +176,25 @@ def test_zero_grad_between_backward_and_step():
         ["optimizer"],
         line="«optimizer.zero_grad",
     )
+
+
+def test_parameter_outside_every_module():
+    program = """
+        model, log_sigma = Net(), nn.Parameter(torch.zeros(()))
+        optimizer = torch.optim.SGD([*model.parameters()«¦, log_sigma»], lr=0.1)
+        (model(x).sum() * log_sigma.exp()).backward()
+        optimizer.step()  # stop
+    """
+    check(program, "not-in-optimizer", "warning", [], ["log_sigma"])
+
+
+def test_group_that_is_wholly_frozen():
+    program = """
+        model = Net()
+        model.body.requires_grad_(«False¦True»)
+        groups = [{"params": layer.parameters()} for layer in (model.body, model.head)]
+        optimizer = torch.optim.SGD(groups, lr=0.1)
+        model(x).sum().backward()
+        optimizer.step()  # stop
+    """
+    check(program, "no-gradient", "note", ["group 0", "frozen"], ["model.body.weight"])

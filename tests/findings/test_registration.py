@@ -247,3 +247,16 @@ def test_buffer_taken_before_a_conversion():
         print(variance)  # stop
     """
     check(program, "replaced-buffer", "note", ["former model.running_var"], ["variance"])
+
+
+def test_layer_built_in_forward():
+    program = """
+        class Forgetful(Net):
+            def forward(self, x):
+                return «nn.Linear(4, 1)¦self.head»(self.body(x))
+
+        model = Forgetful()
+        loss = model(x).sum()
+        loss.backward()  # stop
+    """
+    check(program, "unregistered-module", "warning", ["a new Linear"], ["model"], line="return «")

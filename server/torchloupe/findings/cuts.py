@@ -207,6 +207,21 @@ def _spelled_after(inquiry: Inquiry, call: Call) -> Cause | None:
     return None
 
 
+def of_leaf(inquiry: Inquiry, leaf: torch.Tensor) -> Cause | None:
+    """For one that is in no graph: a statement that cuts it, in a forward or on the stack."""
+    forwards = filter(None, map(inquiry.forward_of, inquiry.lineage(leaf)))
+    places = [(forward, forward.body.statements) for forward in forwards]
+    causes = []
+    for function, statements in [*places, *((frame, frame.past) for frame in inquiry.frames)]:
+        for statement in statements:
+            found = map(function.resolve, statement.chains)
+            names = {each.expression for each in found if each.value is leaf}
+            if carried(statement, names) and (statement.stores or statement.returns):
+                spelled = cutters(statement, names)
+                causes += [of_statement(function, statement, spelled[0])] if spelled else []
+    return causes[0] if causes else None
+
+
 def live_cutter(function: Function, statement: Statement, uses: list[Chain]) -> list[Cutter]:
     """A comparison, or the indices of `max`, show in what the variable holds now."""
     if not (isinstance(function, Frame) and statement in function.past and len(uses) == 1):

@@ -23,10 +23,6 @@ _TRANSPARENT = first_forward.MOVING | {
     *("tanh", "sigmoid", "gelu", "silu", "softplus", "leaky_relu", "softmax", "log_softmax"),
     *("native_layer_norm", "native_batch_norm", "mse_loss", "linalg_vector_norm"),
 }
-_RISKY = frozenset(
-    {"sqrt", "rsqrt", "log", "log2", "log10", "log1p", "div", "pow", "reciprocal", "exp", "acos"}
-    | {"asin", "atanh", "atan2", "std", "linalg_svd", "linalg_eigh", "logsumexp", "angle"}
-)
 _WHERE = (
     "Make the input safe before the op, for example with a where or a clamp on the input itself: "
     "masking the result comes too late."
@@ -169,7 +165,9 @@ def _narrowed(inquiry: Inquiry, below: set[Vertex], spoilt: set[int]) -> first_f
             leaf is not None and id(leaf) not in spoilt and tensors.gradient(leaf) is not None
         ) or not clean.isdisjoint(vertex.inputs):
             clean.add(vertex)
-    risky = [v for v in inquiry.graph.vertices if v in tainted and v.operation in _RISKY]
+    risky = [
+        v for v in inquiry.graph.vertices if v in tainted and v.operation in first_forward.RISKY
+    ]
     suspects = [vertex for vertex in risky if vertex not in clean] or risky
     places = [inquiry.place(vertex) for vertex in suspects]
     finite = [

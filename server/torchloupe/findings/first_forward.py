@@ -24,6 +24,10 @@ MOVING = frozenset(
     {"view", "unsafe_view", "reshape_alias", "t", "transpose", "permute", "expand", "clone"}
     | {"unsqueeze", "squeeze", "select", "slice", "index", "alias", "neg", "split", "unbind"}
 )
+RISKY = frozenset(
+    {"sqrt", "rsqrt", "log", "log2", "log10", "log1p", "div", "pow", "reciprocal", "exp", "acos"}
+    | {"asin", "atanh", "atan2", "std", "linalg_svd", "linalg_eigh", "logsumexp", "angle"}
+)
 _MASKING = ("masked_fill", "where")
 _REMEDIES = {
     "sqrt": "Clamp its input to a small positive number.",
@@ -31,6 +35,9 @@ _REMEDIES = {
     "div": "Add a small epsilon to the divisor, or clamp it.",
     "exp": "Subtract the maximum first, or use softmax, logsumexp or softplus.",
     "softmax": "Leave at least one position of each row unmasked, or mask with a finite value.",
+    "nll_loss": "A mean over no elements is NaN: check that not every label is the ignored one.",
+    "mean": "A mean over no elements is NaN: check that the selection is not empty.",
+    "std": "The deviation of a single element is NaN: check the batch size, or pass correction=0.",
     "acos": "Clamp its input to just inside [-1, 1].",
 }
 _REMEDIES |= {"rsqrt": _REMEDIES["sqrt"], "pow": _REMEDIES["sqrt"], "asin": _REMEDIES["acos"]}
@@ -173,14 +180,18 @@ def _from_graph(inquiry: Inquiry, tensor: torch.Tensor) -> Origin | None:
         )
     if len(suspects) <= 1:
         return _of_vertex(inquiry, (suspects or [first])[0], f"made the first {value}")
-    places = [inquiry.place(vertex) for vertex in suspects]
-    texts = list(dict.fromkeys(place.text for place in places))
-    since = f", after {inquiry.place(clean).text}, whose output is finite" if clean else ""
+    likely = [v for v in suspects if v.operation in RISKY or "softmax" in v.operation] or suspects
+    places = [
+        inquiry.place(vertex) for vertex in [*likely, *(v for v in suspects if v not in likely)]
+    ]
+    texts = wording.listed(dict.fromkeys(place.text for place in places[: len(likely)]), 4, " or ")
+    since = f" since the finite output of {inquiry.place(clean).text}" if clean else ""
+    which = f"most likely {texts}" if len(likely) < len(suspects) else texts
     return Origin(
-        f"the first one was made by {wording.listed(texts, 4, ' or ')}{since}",
-        "Check the range of those ops' inputs.",
-        places[-1].source,
-        [each for place in places for each in place.culprits],
+        f"one of the {len(suspects):,} ops{since} made the first {value}, {which}",
+        remedy_for(likely[-1].operation),
+        places[len(likely) - 1].source,
+        [each for place in places[: len(likely)] for each in place.culprits],
         [Evidence("suspect", place.text, place.source) for place in places],
         suspects,
         exact=False,

@@ -57,6 +57,8 @@ def _unreached(inquiry: Inquiry, module: nn.Module, held: list[torch.Tensor]) ->
     if call is not None and not (inquiry.due_backwards or ran_before):
         return None  # Its backward is yet to come.
     cause = of_call(inquiry, call) if call else None
+    if cause is None and call is not None and inquiry.owner(held[0]) is module:
+        cause = cuts.of_leaf(inquiry, held[0])
     alone = not any(
         id(p) in inquiry.with_gradient for p in modules.all_parameters(inquiry.model_of(module))
     )
@@ -72,8 +74,8 @@ def _unreached(inquiry: Inquiry, module: nn.Module, held: list[torch.Tensor]) ->
     else:
         on_purpose = (
             not modules.is_training(module)
-            or _follows_a_twin(inquiry, module, cause)
-            or (alone and not inquiry.optimizers and cause.remedy != cuts.REMEDIES[cuts.DISCRETE])
+            or _is_follower(inquiry, module, cause)
+            or (alone and not inquiry.optimizers and cause.code == "grad-mode-off")
         )
         severity = "note" if on_purpose or (several and not stepping) else "warning"
     loss = inquiry.due_backwards[0].expression if inquiry.due_backwards else "the loss"
@@ -90,14 +92,14 @@ def _unreached(inquiry: Inquiry, module: nn.Module, held: list[torch.Tensor]) ->
     )
 
 
-def _follows_a_twin(inquiry: Inquiry, module: nn.Module, cause: Cause) -> bool:
-    """Two stock layers of one size are too common to mean anything, unless one is named for it."""
-    named = _FOLLOWER.search(inquiry.name(module)) is not None
-    stopped = cause.code == "grad-mode-off" or cause.remedy == cuts.REMEDIES[cuts.DETACH]
-    return stopped and any(
+def _is_follower(inquiry: Inquiry, module: nn.Module, cause: Cause) -> bool:
+    if cause.code != "grad-mode-off" and cause.remedy != cuts.REMEDIES[cuts.DETACH]:
+        return False
+    # Two stock layers of one size are too common to mean anything.
+    return _FOLLOWER.search(inquiry.name(module)) is not None or any(
         are_twins(module, other)
         and any(id(each) in inquiry.had_gradient for each in modules.all_parameters(other))
-        for other in (inquiry.modules if named or modules.children(module) else ())
+        for other in (inquiry.modules if modules.children(module) else ())
     )
 
 
@@ -124,8 +126,10 @@ def not_called(inquiry: Inquiry, module: nn.Module, call: Call | None) -> Cause:
     if call is not None:
         site = inquiry.history.call_site(call)
         partly = any(id(p) in inquiry.with_gradient for p in modules.all_parameters(module))
-        what = "its forward does not use them" if partly else "the loss's graph lacks its output"
-        return Cause("no-gradient", f"{name} ran{at(site)}, but {what}", remedy, site, known=False)
+        what = (
+            "without using them in its graph" if partly else "but the loss's graph lacks its output"
+        )
+        return Cause("no-gradient", f"{name} ran{at(site)}, {what}", remedy, site, known=False)
     if inquiry.history.level == "off" or inquiry.history.late or inquiry.history.runs(module):
         return Cause("no-gradient", f"{name} is not in its graph", remedy, known=False)
     return Cause("no-gradient", f"{name} has never been called", remedy)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import wording
-from ..inspection import modules, tensors, torch_private
+from ..inspection import hooks, modules, tensors, torch_private
 from ..inspection.graph import Vertex
 from ..inspection.members import Via
 from ..inspection.statements import Statement
@@ -21,6 +21,7 @@ from .inquiry import Inquiry, storage_of
 MANY = 3  # Passes, if a loop adds to the variable.
 VERY_MANY = 8  # Otherwise.
 
+_ITEMS = (Via.INDEX, Via.KEY, Via.ELEMENT)
 _ADDING = ("append", "extend", "add", "update", "insert", "setdefault")
 
 
@@ -55,15 +56,16 @@ def _holders(inquiry: Inquiry) -> Iterator[_Kept]:
         edges = inquiry.names.near.edges.get(id(tensor)) or inquiry.names.far.edges.get(
             id(tensor), []
         )
-        lists = [edge.owner for edge in edges if edge.member.via is not Via.ATTRIBUTE]
+        lists = [edge.owner for edge in edges if edge.member.via in _ITEMS]
         for holder in lists[:1] or [tensor]:
             tops.setdefault(id(holder), (holder, []))[1].append(top)
     for holder, found in tops.values():
         vertices = {v for top in found for v in inquiry.under(top) if v.variable is None}
         calls = {call for vertex in vertices if (call := inquiry.call_of(vertex)) is not None}
-        outermost = Counter(root.log for root in {[*enclosing(call)][-1] for call in calls})
+        # From one line: a loss may well be the sum of three passes that are written out.
+        outermost = Counter((c.log, c.site) for c in {[*enclosing(call)][-1] for call in calls})
         if outermost:
-            log, passes = outermost.most_common(1)[0]
+            (log, _), passes = outermost.most_common(1)[0]
             model = log.owner()
         else:
             uses = Counter(
@@ -85,16 +87,17 @@ def _finding(inquiry: Inquiry, kept: _Kept) -> Finding | None:
     spent = (
         sum(min(sequences) < b.sequence <= max(sequences) for b in inquiry.backwards) >= MANY - 1
     )
-    if adding is None and not spent and kept.passes < VERY_MANY:
+    for_inference = kept.model is not None and not modules.is_training(kept.model)
+    hooked = _hook_that_fills(kept) if for_inference else None
+    if not (adding or spent or for_inference) and kept.passes < VERY_MANY:
         return None
     # Whoever gets it may still call backward on it.
     variable = name.expression.partition(".")[0]
     escapes = not frames or variable == "self"
     escapes = escapes or any(_feeds(frame, variable, lambda s: s.returns) for frame in frames)
-    for_inference = kept.model is not None and not modules.is_training(kept.model)
     if escapes and not (spent or for_inference):
         return None
-    severity: Severity = "warning" if spent or (adding and not escapes) else "note"
+    severity: Severity = "warning" if spent or ((adding or hooked) and not escapes) else "note"
     by_saver = _saved_bytes(inquiry, kept.vertices)
     size, least = sum(by_saver.values()), "at least " if inquiry.graph.cut else ""
     of = "" if kept.model is None else f" of {inquiry.name(kept.model)}"
@@ -111,7 +114,7 @@ def _finding(inquiry: Inquiry, kept: _Kept) -> Finding | None:
         f"{inquiry.name(kept.holder)} keeps {least}{kept.passes:,} graphs{of} alive, with {cost}.",
         "Add or store loss.item() or tensor.detach(), and evaluate under torch.no_grad().",
         [kept.holder],
-        adding.source if adding else None,
+        adding.source if adding else hooked.function.source if hooked else None,
         [
             *(
                 Evidence(f"saved by {who}", wording.byte_size(n))
@@ -120,6 +123,13 @@ def _finding(inquiry: Inquiry, kept: _Kept) -> Finding | None:
             *inquiry.shown([kept.holder]),
         ],
     )
+
+
+def _hook_that_fills(kept: _Kept) -> hooks.Hook | None:
+    listed = (
+        h for each in modules.descendants(kept.model) for h in hooks.registered("forward", each)
+    )
+    return next((h for h in listed if any(v is kept.holder for _, v in h.function.captures)), None)
 
 
 def _accumulation(frame: Frame, expression: str) -> Statement | None:

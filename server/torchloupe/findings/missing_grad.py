@@ -8,7 +8,7 @@ from torch import nn
 
 from ..inspection import tensors
 from ..inspection.objects import is_a
-from . import gradients, origins
+from . import cuts, gradients, origins
 from .cuts import Cause
 from .finding import Finding
 from .inquiry import Inquiry, is_scalar
@@ -30,7 +30,8 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
 
 def explain(inquiry: Inquiry, tensor: torch.Tensor, name: str) -> Finding:
     cause = _cause(inquiry, tensor, name)
-    certain = cause.code == "not-a-leaf" and not tensors.retains_grad(tensor)
+    lost = cause.code == "graph-cut" and cause.known and tensors.requires_grad(tensor)
+    certain = lost or cause.code == "not-a-leaf"
     return Finding(
         cause.code,
         "warning" if certain else "note",
@@ -74,6 +75,8 @@ def _cause(inquiry: Inquiry, tensor: torch.Tensor, name: str) -> Cause:
         results = inquiry.listed(t for t, _ in users)
         text = f"it leads to {results}, but to no loss that the stack reaches"
         return Cause("no-gradient", text, "Use that result in the loss.", known=False)
+    if (cause := cuts.of_leaf(inquiry, tensor)) is not None:
+        return cause
     if owner is not None and call is None:
         return gradients.not_called(inquiry, owner, None)
     unsure = inquiry.graph.cut or not inquiry.tops

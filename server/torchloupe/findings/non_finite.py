@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 
 from ..inspection import modules, tensors
-from ..inspection.finite import NAN
+from ..inspection.finite import INF, NAN
 from ..inspection.objects import derives_from
 from . import first_backward, first_forward
 from .finding import Finding, Severity
@@ -22,7 +22,7 @@ _STATISTICS = ("running_mean", "running_var")
 def rule(inquiry: Inquiry) -> Iterator[Finding]:
     scanner = inquiry.scanner
     results = _results(inquiry)
-    spoilt = [t for t in results if scanner.state(t) == NAN or (is_scalar(t) and scanner.is_bad(t))]
+    spoilt = [tensor for tensor in results if _is_spoilt(inquiry, tensor)]
     final = [t for t in spoilt if _is_final(inquiry, t)]
     if final:
         yield first_forward.explain(inquiry, final[0], "warning")
@@ -52,6 +52,15 @@ def _results(inquiry: Inquiry) -> list[torch.Tensor]:
         if (made and inquiry.is_variable(tensor)) or id(tensor) in inquiry.model_outputs:
             found.append(tensor)
     return found
+
+
+def _is_spoilt(inquiry: Inquiry, tensor: torch.Tensor) -> bool:
+    """-Inf is how masked logits look, and +Inf how excluded distances do."""
+    state = inquiry.scanner.state(tensor)
+    if state != INF or is_scalar(tensor):
+        return state in (NAN, INF)
+    is_output = id(tensor) in inquiry.model_outputs
+    return is_output and inquiry.scanner.first(tensor, torch.isposinf) is not None
 
 
 def _is_final(inquiry: Inquiry, tensor: torch.Tensor) -> bool:

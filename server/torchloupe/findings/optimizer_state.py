@@ -113,6 +113,23 @@ def _misfits(inquiry: Inquiry, optimizer: torch.optim.Optimizer) -> Iterator[_Mi
             )
 
 
+def frozen_groups(inquiry: Inquiry) -> Iterator[Finding]:
+    for step in inquiry.due_steps:
+        for group in optimizers.groups(step.optimizer):
+            held = [slot.parameter for slot in group.slots]
+            if held and not any(map(tensors.requires_grad, held)):
+                yield Finding(
+                    "no-gradient",
+                    "note",
+                    f"All of group {group.number} of {inquiry.name(step.optimizer)} is frozen, so "
+                    f"its step leaves {inquiry.listed(held)} unchanged.",
+                    "Call requires_grad_() on what should train.",
+                    held,
+                    step.source,
+                    inquiry.shown(held),
+                )
+
+
 def empty_steps(inquiry: Inquiry) -> Iterator[Finding]:
     """Gradients that are cleared between backward and the step that was to apply them."""
     for frame in inquiry.frames:

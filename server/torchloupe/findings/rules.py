@@ -9,6 +9,7 @@ from ..inspection.reading import checkpoint, reason_for
 from . import (
     backward,
     captures,
+    flat_ops,
     former_buffers,
     gradients,
     hook_piles,
@@ -30,6 +31,8 @@ from .inquiry import Inquiry
 
 MAX_PER_RULE = 8
 
+_ORDER = get_args(Severity)
+_VAGUEST = ("no-gradient", "note")
 # Among findings of one severity, a cause comes before its symptoms.
 _RULES: dict[str, Callable[[Inquiry], Iterable[Finding]]] = {
     "in-place changes": in_place.rule,
@@ -40,14 +43,18 @@ _RULES: dict[str, Callable[[Inquiry], Iterable[Finding]]] = {
     "NaN and Inf": non_finite.rule,
     "modules in containers": unregistered.in_containers,
     "tensors in modules": unregistered.tensors_of_modules,
+    "layers made in forward": unregistered.temporaries,
     "tied weights": ties.rule,
     "recomputed weights": recomputed.weights,
     "parameters outside optimizers": unheld.parameters,
+    "free parameters": unheld.free_parameters,
     "optimizer slots": unheld.slots,
+    "frozen groups": optimizer_state.frozen_groups,
     "optimizer state": optimizer_state.misfits,
     "optimizer steps": optimizer_state.empty_steps,
     "terms of the loss": loss_terms.rule,
     "unreached parameters": gradients.unreached,
+    "flat ops": flat_ops.rule,
     "reads of .grad": missing_grad.rule,
     "silent hooks": silent_hooks.rule,
     "repeated hooks": hook_piles.rule,
@@ -66,7 +73,7 @@ class Report:
 
 
 def examine(inquiry: Inquiry) -> Report:
-    found: dict[str, Finding] = {}
+    found: list[Finding] = []
     for subject, rule in _RULES.items():
         checkpoint()
         try:
@@ -76,10 +83,16 @@ def examine(inquiry: Inquiry) -> Report:
             continue
         if len(own) > MAX_PER_RULE:
             inquiry.gaps[f"{subject}: only the first {MAX_PER_RULE} findings are listed"] = None
-        for finding in own[:MAX_PER_RULE]:
-            found.setdefault(finding.message, finding)
-    order = get_args(Severity)
-    return Report(sorted(found.values(), key=lambda f: order.index(f.severity)), _gaps(inquiry))
+        found += [new for new in own[:MAX_PER_RULE] if not any(_says(old, new) for old in found)]
+    return Report(sorted(found, key=lambda f: _ORDER.index(f.severity)), _gaps(inquiry))
+
+
+def _says(earlier: Finding, later: Finding) -> bool:
+    """Whether another rule has already told the same of the same object."""
+    same_cause = (earlier.code, earlier.source) == (later.code, later.source)
+    graver = _ORDER.index(earlier.severity) <= _ORDER.index(later.severity)
+    named = any(each is culprit for each in earlier.culprits for culprit in later.culprits[:1])
+    return named and graver and (same_cause or (later.code, later.severity) == _VAGUEST)
 
 
 def _gaps(inquiry: Inquiry) -> list[str]:

@@ -19,7 +19,7 @@ from ..recording.sketches import tensors_in
 from . import origins
 from .finding import Evidence, Finding
 from .frames import Function
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry, are_twins, at
 
 BLANKET = 4  # With this many hooks from one line, some are expected to land on idle modules.
 
@@ -144,6 +144,8 @@ def _not_called(inquiry: Inquiry, module: nn.Module, since: int) -> _Reason | No
             c.time > since and c.end is not None and not c.raised for c in history.calls_of(each)
         )
     ]
+    if not around and not history.runs(module):
+        return _twin_ran(inquiry, module, since)
     if not ran or any(map(torch_private.is_compiled, around)):
         return None
     if class_attribute(type(module), "forward") is vars(nn.Module)["forward"]:
@@ -168,6 +170,19 @@ def _not_called(inquiry: Inquiry, module: nn.Module, since: int) -> _Reason | No
         "Check that the forward pass takes the branch that uses it, and uses this very instance.",
         certain=False,
     )
+
+
+def _twin_ran(inquiry: Inquiry, module: nn.Module, since: int) -> _Reason | None:
+    for other in inquiry.modules:
+        log = inquiry.history.log(other)
+        if log is not None and log.last > since and are_twins(module, other):
+            return _Reason(
+                f"it is part of no model and has never run, but {inquiry.name(other)}, which is "
+                "built alike, has",
+                "Register the hook after layers are replaced, on the instance that runs.",
+                certain=False,
+            )
+    return None
 
 
 def _compiled_before(inquiry: Inquiry, around: list[nn.Module], since: int) -> _Reason | None:

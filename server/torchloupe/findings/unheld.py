@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from .. import wording
-from ..inspection import hooks, modules, optimizers, tensors
+from ..inspection import hooks, modules, optimizers, tensors, torch_private
 from ..inspection.objects import is_a
 from ..inspection.optimizers import Slot
 from ..inspection.sources import Source
@@ -31,6 +31,40 @@ def parameters(inquiry: Inquiry) -> Iterator[Finding]:
     for held in by_model.values():
         if not _has_master_copies(inquiry, held):
             yield _unheld(inquiry, held)
+
+
+def free_parameters(inquiry: Inquiry) -> Iterator[Finding]:
+    """Parameters in variables, outside every module, in a loss that trains others."""
+    reached = inquiry.due_leaves or (
+        inquiry.graph_leaves if inquiry.tops else inquiry.with_gradient
+    )
+    if not inquiry.is_training or reached.isdisjoint(inquiry.holders):
+        return
+    held = [
+        tensor
+        for tensor in inquiry.snapshot.tensors
+        if is_a(tensor, nn.Parameter)
+        and inquiry.is_variable(tensor)
+        and id(tensor) not in inquiry.parameters
+        and id(tensor) not in inquiry.holders
+        and (id(tensor) in inquiry.due_leaves or tensors.gradient(tensor) is not None)
+        and (id(tensor) in reached or (inquiry.due_steps and not inquiry.tops))
+        and not torch_private.version(tensor)  # Otherwise something updates it by hand.
+        and id(tensor) not in RECORD.registrations
+    ]
+    by_hand = any(".grad" in c.parts for f in inquiry.frames for s in f.ahead for c in s.chains)
+    if held and not by_hand:
+        optimizer, it = inquiry.optimizers[-1], "them" if held[1:] else "it"
+        yield Finding(
+            "not-in-optimizer",
+            "warning",
+            f"No optimizer holds {inquiry.listed(held)}, so no step changes {it}, although the "
+            f"loss gives {it} a gradient.",
+            f"Add {it} to {inquiry.name(optimizer)}.",
+            held,
+            inquiry.step_source(optimizer),
+            inquiry.shown([*held, optimizer]),
+        )
 
 
 def _is_being_trained(inquiry: Inquiry, parameter: torch.Tensor) -> bool:

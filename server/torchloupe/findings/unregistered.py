@@ -12,6 +12,8 @@ from torch import nn
 from ..inspection import holdings, modules, tensors
 from ..inspection.objects import class_attribute, is_a, type_name
 from ..inspection.sources import Source, is_library
+from ..recording.history import source_of
+from ..recording.record import RECORD
 from .finding import Evidence, Finding, Severity
 from .inquiry import Inquiry, at
 
@@ -152,6 +154,28 @@ def tensors_of_modules(inquiry: Inquiry) -> Iterator[Finding]:
             source,
             [Evidence(attribute, subject=tensor)],
         )
+
+
+def temporaries(inquiry: Inquiry) -> Iterator[Finding]:
+    """Layers that were built inside a forward, used once and dropped."""
+    for leaf in inquiry.graph.leaves:
+        made = RECORD.registrations.get(id(leaf.variable))
+        if made is None or made.module() is not None or made.site[0].co_name != "forward":
+            continue
+        readers = [reader for reader, _ in inquiry.graph.consumers.get(leaf, ())]
+        call = inquiry.call_of(readers[0]) if readers else None
+        if call is not None and call.parent is not None and call.log.owner() is None:
+            source, model = source_of(made.site), call.parent.log.owner()
+            yield Finding(
+                "unregistered-module",
+                "warning",
+                f"The forward of {inquiry.name(model)} builds a new {call.log.type_name}{at(source)} "
+                "on each call, so its weights are random every time and never train.",
+                "Build it in __init__, and assign it to self.",
+                [model],
+                source,
+            )
+            return
 
 
 def _conversion(inquiry: Inquiry, tensor: torch.Tensor) -> str | None:

@@ -23,7 +23,7 @@ for step, real in enumerate(torch.randn(4, 5, 4)):
     (slope,) = torch.autograd.grad(critic(mixed).sum(), mixed, create_graph=True)
     penalty = (slope.norm(dim=1) - 1).square().mean()
     penalty.backward()
-    c_loss = real_loss + fake_loss
+    c_loss = real_loss + fake_loss + penalty
     c_optimizer.step()
 
     critic.requires_grad_(step % 2 == 0)
