@@ -229,3 +229,55 @@ def test_compiled_and_transformed_models_stop_without_a_new_graph(tmp_path):
     assert reasons[-2:] == ["before net", "in the backward of net"]
     assert not any("GraphModule" in reason for reason in reasons)
     assert "graphs: 1" in done.err
+
+
+def test_steps_and_changed_variables_at_a_modules_stop(debug):
+    breaks = [
+        module("model[0].attn"),
+        module("model[0].attn", "after"),
+        module("model[1]", "after"),
+    ]
+    program = debug(MODEL, settings={"breaks": breaks}).wait().step()
+    program.evaluate("x = x * 0")
+    assert place(program.step())[0] == "after model[0].attn"
+    assert program.ask()[0]["children"][0]["data"]["max"] == 0
+    assert place(program.step("stepOut"))[1:] == ("forward", "return self.norm(x)")
+    assert place(program.step())[0] == "after model[1]"
+    assert place(program.step("stepIn"))[1] == "main"
+    program.dap.send("disconnect", terminateDebuggee=False)
+    assert program.process.wait(120) == 0
+
+
+def test_with_all_code_shown_the_stop_is_still_outside_torch(debug):
+    options = {"settings": {"breaks": [module("proj")]}, "configuration": {"justMyCode": False}}
+    program = debug(MODEL, **options).wait().step()
+    assert place(program)[::2] == ("before model[0].attn.proj", "scores = self.proj(x).relu_()")
+    assert "/torch/" in program.step("stepIn").frames[0]["source"]["path"]
+    program.dap.send("disconnect", terminateDebuggee=False)
+    assert program.process.wait(120) == 0
+
+
+def test_a_graph_too_deep_to_hook_still_stops_and_is_freed(tmp_path):
+    path = write_program(
+        tmp_path,
+        """
+        import threading, torch
+
+        def run():
+            cell, x = torch.nn.Tanh(), torch.zeros(1, requires_grad=True)
+            h = cell(x).sqrt()
+            for _ in range(8_000):
+                h = h + 1
+            cell(h / 1e4).backward()
+
+        threading.stack_size(1 << 20)
+        threading.Thread(target=run).start()
+        """,
+    )
+    options = ["--break-nan", "--break-module", "cell:backward", "--stops", 9, "--show", "x"]
+    done = run_cli("run", "--json", *options, path)
+    assert [stop["reason"] for stop in done.stops] == [
+        "in the backward of cell",
+        "Inf from SqrtBackward0, the backward of sqrt at program.py:6",
+    ]
+    assert done.status == 0

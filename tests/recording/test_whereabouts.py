@@ -43,6 +43,31 @@ def test_the_stack_of_module_calls():
     assert "skips its hooks" in text([seen[1]])
 
 
+def test_the_layer_that_raised(debug):
+    program = debug(
+        """
+        import torch
+        from torch import nn
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body = nn.Sequential(nn.Linear(3, 4), nn.Linear(5, 2))
+
+            def forward(self, x):
+                return self.body(x)
+
+        model = Net()
+        model(torch.ones(2, 3))
+        """
+    ).wait()
+    (context,) = of_kind(program.ask(), "context")
+    assert context["data"]["modules"] == ["model"]
+    raised = context["children"][0]
+    assert raised["label"] == "raised in model.body[1]"
+    assert "Linear(5, 2)  [2, 4] → raised RuntimeError" in raised["detail"]
+
+
 def test_inside_each_kind_of_hook():
     seen = []
 

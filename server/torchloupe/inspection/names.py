@@ -89,7 +89,7 @@ class Names:
         name = self.best(value)
         if name is None or name.frame is None:
             return None
-        variable = Name(re.split(r"[.\[(]", name.expression, maxsplit=1)[0], name.frame)
+        variable = Name(_variable(name), name.frame)
         hidden = variable.expression in self._selected.visible
         first = self._first_far.get(variable.expression)
         return variable if not hidden and first == variable else None
@@ -104,6 +104,17 @@ class Names:
         if not indexes:
             return None
         return max(indexes, key=lambda index: len(index.ancestry(module))).best(module)
+
+    def lasting(self, module: object) -> Name | None:
+        """As `outermost`, but not from a method's `self`, which means another object elsewhere."""
+        name, code = self.outermost(module), self._selected.frame.f_code
+        if name is None or name.frame is not None or not code.co_argcount:
+            return name
+        receiver = _variable(name) == code.co_varnames[0] and (
+            code.co_name == "forward" or code.co_varnames[0] == "self"
+        )
+        outside = len(self.far.ancestry(module)) >= len(self.near.ancestry(module))
+        return (receiver and outside and self.far.best(module)) or name
 
     def all(self, value: object) -> list[Name]:
         """The best name, then its aliases: one more than MAX_ALIASES if there are too many."""
@@ -151,6 +162,10 @@ class Names:
     @property
     def complete(self) -> bool:
         return self.near.complete and self.far.complete
+
+
+def _variable(name: Name) -> str:
+    return re.split(r"[.\[(]", name.expression, maxsplit=1)[0]
 
 
 def _held_by(owner: Any, limit: int | None) -> list[Member]:

@@ -14,7 +14,7 @@ Flow = tuple[Call, tuple[str, ...]]  # The other call, and the functional ops on
 def feeders(history: History, call: Call, tensor: TensorSketch) -> list[Flow] | None:
     """None where the ops tell nothing."""
     maker = history.ops.last_to_return(tensor.id, call.time)
-    return _trace(call, [maker], history.ops.sources, backwards=True) if maker else None
+    return (maker and _trace(call, [maker], history.ops.sources, backwards=True)) or None
 
 
 def consumers(history: History, call: Call, tensor: TensorSketch) -> list[Flow] | None:
@@ -28,7 +28,7 @@ def consumers(history: History, call: Call, tensor: TensorSketch) -> list[Flow] 
 
 def _trace(
     call: Call, starts: list[Op], onward: Callable[[Op], list[Op]], *, backwards: bool
-) -> list[Flow] | None:
+) -> list[Flow]:
     around = set(enclosing(call))
     found: dict[Call, tuple[str, ...]] = {}
     seen: set[Op] = set()
@@ -44,4 +44,4 @@ def _trace(
             name = op.name.strip("_")
             through = (name, *through) if backwards else (*through, name)
             queue += [(each, through) for each in onward(op)]
-    return list(found.items()) or None
+    return list(found.items())

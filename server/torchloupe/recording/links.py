@@ -61,7 +61,13 @@ class CallLinks:
         if tensor.requires_grad and self._call.grad and not (found.ambiguous or found.unknown):
             return found
         recorded = with_ops(self._history, self._call, tensor)
-        return found if recorded is None else Links([Link(c, through=ops) for c, ops in recorded])
+        if recorded is None:
+            return found
+        # No op shows a module that only returned its input.
+        idle = [
+            link for link in found.links if link.call and not self._history.ops.during(link.call)
+        ]
+        return Links([*idle, *(Link(call, through=through) for call, through in recorded)])
 
     def _feeders(self, tensor: TensorSketch) -> Links:
         handed = handed_by(self._history, self._call, tensor)
@@ -243,6 +249,8 @@ class CallLinks:
         return next((c for c in [*enclosing(call)][::-1] if c not in self._around), None)
 
     def _why_unknown(self, tensor: TensorSketch) -> str:
+        if self._history.level == "ops":
+            return "no recorded op links it to another module"
         if not tensor.requires_grad or not self._call.grad:
             return "it is in no graph; op recording can follow it"
         if self._passes_on(tensor):

@@ -18,7 +18,9 @@ from .rows import Row, guarded, note, paged
 from .scene import Scene
 
 OPEN_CALLS = 4
+_QUOTE = '"'
 _SHOWN_ITEMS = 6
+_SHOWN_CLASS_NAME = 16  # A longer one would crowd out the shapes.
 
 
 def rows(scene: Scene, module: Any) -> list[Row]:
@@ -52,9 +54,19 @@ def title(scene: Scene, call: Call) -> str:
     return f"{name} #{call.number}" if _repeats(scene, call) else name
 
 
+def is_compiled_graph(scene: Scene, call: Call) -> bool:
+    """A module that torch.compile made, and that is none of the program's."""
+    module = call.log.owner()
+    return call.log.type_name == "GraphModule" and not (
+        module is not None and scene.names.best(module)
+    )
+
+
 def module_name(scene: Scene, call: Call) -> str:
     """Without its frame, which `frame_notes` gives once."""
     module = call.log.owner()
+    if is_compiled_graph(scene, call):
+        return "a compiled graph"
     return scene.history.mention(call) if module is None else scene.names.short(module)
 
 
@@ -65,7 +77,7 @@ def frame_notes(scene: Scene, shown: Iterable[Call]) -> list[Row]:
     for variable in filter(None, variables):
         by_frame.setdefault(variable.frame, {})[variable.expression] = None
     return [
-        note("Names", f"{wording.listed(names)} as in the frame of {frame}")
+        note(wording.listed(names), f"as named in the frame of {frame}")
         for frame, names in by_frame.items()
     ]
 
@@ -90,7 +102,7 @@ def shapes(part: Any) -> str:
         return str(part)
     kind, keys, items, omitted = part
     texts = [
-        f"{key.strip('.[]')}{'=' if key[0] == '.' else ': '}{shapes(item)}"
+        f"{key.strip('.[]').strip(_QUOTE)}{'=' if key[0] == '.' else ': '}{shapes(item)}"
         if keys
         else shapes(item)
         for key, item in sketches.parts(part)[:_SHOWN_ITEMS]
@@ -103,7 +115,8 @@ def shapes(part: Any) -> str:
         "list": f"[{inside}]",
         "dict": f"{{{inside}}}",
     }
-    return plain.get(kind, f"{kind}({inside})")
+    long_name = keys and len(kind) > _SHOWN_CLASS_NAME
+    return plain.get(kind, f"{{{inside}}}" if long_name else f"{kind}({inside})")
 
 
 def _repeats(scene: Scene, call: Call) -> bool:

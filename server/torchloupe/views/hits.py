@@ -21,7 +21,7 @@ def rows(scene: Scene) -> list[Row]:
         source, facts = scene.history.call_site(hit.call), []
     else:
         data = {"value": hit.value, "op": hit.op and hit.op.name, "node": hit.node}
-        source, facts = hit.op and source_of(hit.op.site), _origin_rows(scene, hit)
+        source, facts = source_of(hit.op.site) if hit.op else None, _origin_rows(scene, hit)
 
     def value_row(pair: tuple[str, object]) -> Row:
         label, value = pair

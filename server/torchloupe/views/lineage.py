@@ -267,6 +267,8 @@ class _Lineage:
     def _mention(self, source: Vertex, level: _Fold) -> str:
         """The row that holds this node, as seen from a level."""
         if source.variable is not None:
+            if self.scene.names.best(source.variable) is None:
+                return f"a leaf {wording.shape(tensors.shape(source.variable))}"
             named = self.scene.names.short if level.call else self.scene.names.mention
             return named(source.variable)
         around = set(enclosing(level.call))

@@ -52,7 +52,11 @@ def of_origin(scene: Scene, origin: Origin, *, short: bool = False) -> Producer:
         names = wording.listed(calls.module_name(scene, each) for each in inside)
         return Producer(f"{operation} around {names}", None, scene.history.call_site(inside[0]))
     if call is not None:
-        module = calls.module_name(scene, call) if short else scene.history.mention(call)
+        module = (
+            calls.module_name(scene, call)
+            if short or calls.is_compiled_graph(scene, call)
+            else scene.history.mention(call)
+        )
         if origin.is_output:
             return Producer(module, module, scene.history.call_site(call))
         return Producer(f"{operation} in {module}", module, line)
@@ -68,7 +72,8 @@ def calls_inside(scene: Scene, vertex: Vertex, around: Call | None) -> list[Call
     timeline = history.timelines.get(around.tape if around else history.own_tape)
     if timeline is None or not torch_private.is_custom_node(vertex.node):
         return []
-    return calls_inside_function(vertex, around, timeline)
+    inside = calls_inside_function(vertex, around, timeline)
+    return [call for call in inside if not calls.is_compiled_graph(scene, call)]
 
 
 def parameter_owner(scene: Scene, vertex: Vertex) -> nn.Module | None:

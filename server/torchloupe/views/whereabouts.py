@@ -12,7 +12,9 @@ from ..inspection.objects import MISSING, is_a, type_name
 from ..inspection.thread_state import ThreadState
 from ..inspection.whereabouts import Entered, RunningHook
 from ..recording import sketches
+from ..recording.attribution import enclosing
 from ..recording.hits import HITS
+from ..recording.record import Call
 from . import calls, hits, hooks, lineage, objects, producers
 from .rows import Row, fact, guarded, guarded_list, note
 from .scene import Scene
@@ -33,6 +35,7 @@ def _context(scene: Scene) -> list[Row]:
         or (history.late and history.level != "off")
         or _module_stack(scene)
         or history.running_hooks
+        or _failed_call(scene)
     ):
         return [replace(_plain_row(scene, []), refine=lambda _: _full_row(scene))]
     return []
@@ -44,7 +47,7 @@ def _module_stack(scene: Scene) -> list[Entered]:
     if scene.snapshot.thread.ident not in HITS:
         return stack
     shown = {id(each.module) for each in stack}
-    running = (call.log.owner() for call in scene.history.open_calls)
+    running = [m for call in scene.history.open_calls if (m := call.log.owner()) is not None]
     return stack + [Entered(m, None, direct=False) for m in running if id(m) not in shown]
 
 
@@ -77,6 +80,9 @@ def _full_row(scene: Scene) -> Row:
         kind = wording.with_article(running.hook.type.replace("_", " "))
         places.append(f"in {kind} hook of {_path(scene, running.owner)}")
         rows += guarded_list("hook", lambda: _hook_rows(scene, running))
+    if failed := _failed_call(scene):
+        rows.append(_failed_row(scene, failed))
+        places.append(rows[-1].label)
     if stack and not places:
         places.append(_path(scene, stack[-1].module))
     if snapshot.thread.running_node is not None:
@@ -91,15 +97,16 @@ def _full_row(scene: Scene) -> Row:
     made = _plain_row(scene, places)
     if history.late and history.level != "off":
         made.detail += " · recording began late"
-    made.data["modules"] = [n.expression for e in stack if (n := scene.names.outermost(e.module))]
+    made.data["modules"] = [n.expression for e in stack if (n := scene.names.lasting(e.module))]
     made.children = (lambda: rows) if rows else None
-    made.open = bool(history.running_hooks) or snapshot.thread.running_node is not None
+    made.open = bool(history.running_hooks or failed) or snapshot.thread.running_node is not None
     return made
 
 
 def _path(scene: Scene, owner: object) -> str:
     """Without the frame, since this names a place in the model rather than a variable."""
-    name = scene.names.outermost(owner) if scene.names.owner(owner) else None
+    in_model = is_a(owner, torch.nn.Module) or scene.names.owner(owner)
+    name = scene.names.lasting(owner) if in_model else None
     return name.expression if name else scene.names.short(owner)
 
 
@@ -113,6 +120,26 @@ def _entered_row(scene: Scene, entered: Entered) -> Row:
         entered.direct and "entered through .forward(), which skips its hooks",
     )
     made.source = entered.scope.source if entered.scope else made.source
+    return made
+
+
+def _failed_call(scene: Scene) -> Call | None:
+    """The innermost call that raised the exception which is passing through the top frame."""
+    timeline = scene.history.timelines.get(scene.history.own_tape)
+    if timeline is None or not timeline.calls or not scene.snapshot.stack:
+        return None
+    failed = [call for call in enclosing(timeline.calls[-1]) if call.raised]
+    top = scene.snapshot.stack[0].frame
+    here = any(call.site[0] is top.f_code and call.site[1] == top.f_lasti for call in failed)
+    return failed[0] if here and failed[0].log.owner() is not None else None
+
+
+def _failed_row(scene: Scene, call: Call) -> Row:
+    module = call.log.owner()
+    assert module is not None
+    made = objects.row(scene, f"raised in {_path(scene, module)}", module, scene.names.best(module))
+    made.detail = wording.spaced(modules.title(module), calls.flow(call))
+    made.source = scene.history.call_site(call)
     return made
 
 

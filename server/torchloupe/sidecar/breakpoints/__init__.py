@@ -1,6 +1,7 @@
 """Model breakpoints, as the sidecar's lifecycle and the protocol see them."""
 
 import os
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -49,7 +50,8 @@ def stopped() -> None:
 def resumed() -> None:
     """On the thread that moves on, which takes up what was armed during its stop."""
     if _watcher is not None and _watcher.is_armed:
-        recorder.watch_this_thread()
+        if threading.current_thread() is threading.main_thread() or hasattr(RECORD.local, "tape"):
+            recorder.watch_this_thread()
         tell(_watcher.backward.catch_up)
 
 
@@ -97,7 +99,7 @@ def _identify(stop: Stop, params: "Params") -> dict[str, str]:
     module = held.row.subject
     if not is_a(module, nn.Module):
         raise Refusal("protocol", "This row stands for no module.")
-    name = held.scene.names.outermost(module) or held.row.name
+    name = held.scene.names.lasting(module) or held.row.name
     token = os.urandom(8).hex()
     _identified[token] = weakref.ref(module)
     return {"pattern": name.expression if name else type_name(module), "instance": token}

@@ -40,7 +40,7 @@ def suspend(
     A step then starts in `steps_from`, a frame that is still running on the thread `owner`.
     """
     debugger, thread = _debugger(), threading.current_thread()
-    _describe_stops(type(debugger.cmd_factory))
+    _describe_stops()
     constants = _module("pydevd_comm_constants")
     debugger.notify_thread_created(_thread_id(thread), thread)
     vars(thread)[_REASON] = reason, description
@@ -74,7 +74,8 @@ def _move_step(stopped: threading.Thread, owner: threading.Thread, frame: FrameT
 
 
 @cache
-def _describe_stops(factory: Any) -> None:
+def _describe_stops() -> None:
+    factory = _module("pydevd_net_command_factory_json").NetCommandFactoryJson
     original = factory.make_thread_suspend_single_notification
 
     def notification(self: Any, debugger: Any, thread_id: str, thread: Any, cause: int) -> Any:
