@@ -1,6 +1,7 @@
 """The panel, modules, optimizers, expressions and hovers."""
 
 import base64
+import copy
 import re
 import sys
 from collections import defaultdict, namedtuple
@@ -12,7 +13,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations
 
-from harness.rows import ask, of_kind, text, with_scene
+from harness.rows import ask, of_kind, text, walk, with_scene
 from torchloupe.views import hover, outline
 
 Pair = namedtuple("Pair", "first second")
@@ -76,6 +77,38 @@ def test_a_large_member_does_not_hide_its_siblings():
     rows = section(ask(), "Tensors")
     assert [row["label"] for row in rows] == ['out["loss"]', 'out["cache"]']
     assert f"holds {len(out['cache'])} tensors" in rows[1]["detail"]
+
+
+def test_what_a_framework_holds_many_times_or_in_private_does_not_crowd_the_panel():
+    class Trainer:
+        def __init__(self):
+            self.model = nn.Linear(2, 2)
+            self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1)
+            self.scheduler = torch.optim.lr_scheduler.StepLR(self.optimizer, 1)
+            self.parts = [self.model, self.optimizer]
+            self._data = torch.utils.data.TensorDataset(torch.ones(3))
+            self._best = {"loss": torch.ones(1)}
+
+    trainer = Trainer()
+    rows = [row for row in walk(ask()) if row["kind"] in ("tensor", "module", "optimizer")]
+    assert [row["label"] for row in rows] == [
+        'trainer._best["loss"]',
+        "trainer.model",
+        "trainer.optimizer",
+    ]
+    assert trainer and "f32[3]" in text(ask("show", "trainer._data", 2))
+
+
+def test_a_module_links_to_the_users_own_forward():
+    class Net(nn.Module):
+        def forward(self, x):
+            return x
+
+    own, stock = Net(), nn.ReLU()
+    own.forward = stock.forward = copy.copy  # As a library replaces it.
+    line = Net.forward.__code__.co_firstlineno
+    assert ask("show", "own", 0)[0]["source"] == {"file": __file__, "line": line}
+    assert ask("show", "stock", 0)[0]["source"] is None
 
 
 def test_a_modules_counts_modes_and_ties():

@@ -1,5 +1,6 @@
 """The torch objects inside containers and plain objects."""
 
+import sys
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,8 +12,8 @@ import torch
 from torch import nn
 
 from . import torch_private
-from .members import Member, members
-from .objects import MISSING, class_attribute, is_a
+from .members import Member, Via, contents, members
+from .objects import MISSING, class_attribute, class_module, instance_dict, is_a
 from .reading import checkpoint
 
 MAX_DEPTH = 6
@@ -58,6 +59,25 @@ def search(start: Any, budget: int, depth: int = MAX_DEPTH) -> Holdings:
 
 def held_tensors(start: Any) -> Holdings:
     return search(start, 20_000)
+
+
+def is_librarys_own(path: Path) -> bool:
+    """Whether it passes through a library's private parts, such as Lightning's `self._trainer`."""
+    return any(
+        member.via is Via.ATTRIBUTE
+        and member.key.startswith("_")
+        and (_of_library(owner) or (_of_library(member.value) and _is_plain_object(member.value)))
+        for owner, member in path
+    )
+
+
+def _of_library(value: object) -> bool:
+    file = instance_dict(sys.modules.get(class_module(type(value)))).get("__file__")
+    return type(file) is str and "-packages" in file
+
+
+def _is_plain_object(value: object) -> bool:
+    return not is_torch_object(value) and contents(value) is None
 
 
 def is_torch_object(value: object) -> bool:

@@ -10,8 +10,8 @@ from ..inspection import hooks as hook_records
 from ..inspection import tensors as tensor_records
 from ..inspection.members import Member, Via
 from ..inspection.names import Name
-from ..inspection.objects import type_name
-from ..inspection.sources import Source, is_torch
+from ..inspection.objects import class_attribute, type_name
+from ..inspection.sources import Source, is_library, is_torch
 from . import calls, gradient_norms, hooks, objects, tensors
 from .rows import Row, note, paged, section
 from .scene import Scene
@@ -33,7 +33,7 @@ def row(scene: Scene, label: str, module: nn.Module, name: Name | None) -> Row:
             inside and f"{wording.counted(inside, 'hook')} inside",
             torch_private.is_replica(module) and "a DataParallel replica",
         ),
-        definition(module),
+        _definition(module, scene.snapshot.prefer_own_code),
         {"type": type_name(module), "parameters": census.elements, "training": training},
         children=lambda: _children(scene, module, name, own),
         subject=module,
@@ -43,10 +43,14 @@ def row(scene: Scene, label: str, module: nn.Module, name: Name | None) -> Row:
     return gradient_norms.added_to(scene, made, module)
 
 
-def definition(module: nn.Module) -> Source | None:
-    """Its `forward`, unless that is torch's own."""
-    source = callables.definition(callables.bound_method(module, "forward"))
-    return None if source is None or is_torch(source.file) else source
+def _definition(module: nn.Module, prefer_own_code: bool) -> Source | None:
+    """The user's `forward`, or else their `__init__`, or else a `forward` that is not torch's."""
+    inherited = callables.definition(class_attribute(type(module), "forward"))
+    places = [callables.definition(callables.bound_method(module, "forward")), inherited]
+    if prefer_own_code:
+        places.append(callables.definition(class_attribute(type(module), "__init__")))
+    own = (place for place in places if place is not None and not is_library(place.file))
+    return next(own, None if inherited is None or is_torch(inherited.file) else inherited)
 
 
 def _parameters(census: modules.Census) -> str:

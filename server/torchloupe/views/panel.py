@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from .. import wording
-from ..inspection import distributed, holdings, members, torch_private
+from ..inspection import distributed, holdings, members, optimizers, torch_private
 from ..inspection.holdings import Path
 from ..inspection.members import Via
 from ..inspection.names import Name
@@ -42,18 +42,8 @@ def title(scene: Scene) -> str:
 
 
 def rows(scene: Scene) -> list[Row]:
-    found: dict[str, list[_Entry]] = {label: [] for label in _SECTIONS}
     variables = _variables(scene.snapshot.scope)
-    direct = {id(value) for value in variables.values()}
-    for variable, value in variables.items():
-        if holdings.is_torch_object(value):
-            found[_section_of(value)].append(_Entry(Name(variable), value))
-    for variable, value in variables.items():
-        if is_atom(value) or holdings.is_code(value):
-            continue
-        if not holdings.is_torch_object(value) or (variable == "self" and is_a(value, nn.Module)):
-            for label, entry in _inside(Name(variable), value, direct):
-                found[label].append(entry)
+    found = _entries_by_section(variables, is_library(scene.snapshot.scope.source.file))
     sections = [_section(scene, label, entries) for label, entries in found.items() if entries]
     if in_scope := guarded_list("Ids in scope", lambda: ids.in_scope(scene, variables)):
         sections.append(section("Ids in scope", lambda: in_scope, open=True))
@@ -72,6 +62,46 @@ def _variables(scope: Scope) -> dict[str, Any]:
     return {name: value for name, value in variables.items() if not is_ipython_history(name)}
 
 
+def _entries_by_section(variables: dict[str, Any], in_library: bool) -> dict[str, list[_Entry]]:
+    found: dict[str, list[_Entry]] = {label: [] for label in _SECTIONS}
+    searches = {}
+    for variable, value in variables.items():
+        if holdings.is_torch_object(value):
+            found[_section_of(value)].append(_Entry(Name(variable), value))
+        opened = not holdings.is_torch_object(value) or (
+            variable == "self" and is_a(value, nn.Module)
+        )
+        if opened and not is_atom(value) and not holdings.is_code(value):
+            searches[variable] = holdings.search(value, SEARCH_BUDGET)
+    paths = [path for held in searches.values() for path in held.found]
+    listed = _worth_listing(paths, variables, in_library)
+    for variable, held in searches.items():
+        for label, entries in found.items():
+            own = [
+                p for p in held.found if id(p) in listed and _section_of(p[-1][1].value) == label
+            ]
+            entries += _inside(Name(variable), variables[variable], own, label, held.complete)
+    return found
+
+
+def _worth_listing(paths: list[Path], variables: dict[str, Any], in_library: bool) -> set[int]:
+    """The ids of these paths. A model or optimizer has one row, however many objects hold it."""
+    seen, listed = set(map(_identity, variables.values())), set()
+    for path in sorted(paths, key=len):
+        member = path[-1][1]
+        label = _section_of(member.value)
+        private = not in_library and label != "Optimizers" and holdings.is_librarys_own(path)
+        repeated = label != "Tensors" and _identity(member.value) in seen
+        if member.via is not Via.CHILD and not private and not repeated:
+            seen.add(_identity(member.value))
+            listed.add(id(path))
+    return listed
+
+
+def _identity(value: Any) -> int:
+    return id(optimizers.innermost(value) if is_a(value, torch.optim.Optimizer) else value)
+
+
 def _section_of(value: Any) -> str:
     if is_a(value, torch.Tensor):
         return "Tensors"
@@ -80,29 +110,14 @@ def _section_of(value: Any) -> str:
     return "Modules" if is_a(value, nn.Module) else "Optimizers"
 
 
-def _inside(name: Name, value: Any, direct: set[int]) -> list[tuple[str, _Entry]]:
-    held = holdings.search(value, SEARCH_BUDGET)
-    is_module = is_a(value, nn.Module)
-    by_section: dict[str, list[Path]] = {}
-    for path in held.found:
-        member = path[-1][1]
-        label = _section_of(member.value)
-        # A model with a variable of its own need not appear again for each object that holds it.
-        if member.via is not Via.CHILD and (label == "Tensors" or id(member.value) not in direct):
-            by_section.setdefault(label, []).append(path)
-    entries = []
-    for label, paths in by_section.items():
-        made = [
-            entry
-            for group in _by_first_step(paths)
-            for entry in _entries(name, value, group, label, held.complete)
-        ]
-        # An object's attributes always stand each by itself, and a container's few items do.
-        is_container = not is_module and members.contents(value) is not None
-        if is_container and (len(made) > MOST_ITEMS or not held.complete):
-            made = _entries(name, value, ((), paths), label, held.complete)
-        entries += [(label, entry) for entry in made]
-    return entries
+def _inside(name: Name, value: Any, paths: list[Path], label: str, complete: bool) -> list[_Entry]:
+    """An object's attributes always stand each by itself, and a container's few items do."""
+    groups = _by_first_step(paths)
+    made = [entry for group in groups for entry in _entries(name, value, group, label, complete)]
+    crowded = len(made) > MOST_ITEMS or (made and not complete)
+    if crowded and not is_a(value, nn.Module) and members.contents(value) is not None:
+        return _entries(name, value, ((), paths), label, complete)
+    return made
 
 
 def _by_first_step(paths: list[Path]) -> list[tuple[Path, list[Path]]]:
