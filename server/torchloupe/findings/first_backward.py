@@ -109,7 +109,7 @@ def _reached(inquiry: Inquiry, starts: list[Vertex]) -> list[torch.Tensor]:
             fresh = [each for each in vertex.inputs if each not in seen]
             seen.update(fresh)
             pending += fresh
-    leaves = [vertex.variable for vertex in inquiry.graph.leaves if vertex in seen]
+    leaves = [vertex.variable for vertex in inquiry.graph.leaves[::-1] if vertex in seen]
     return [each for each in leaves if each is not None and not _has_hook(each)]
 
 

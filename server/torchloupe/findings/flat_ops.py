@@ -18,7 +18,7 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
             continue
         live = _without_flat_ops(top)
         flat = [v for v in inquiry.graph.vertices if v in live and v.operation in _FLAT]
-        starved = [leaf for leaf in inquiry.leaves(loss) if leaf not in live]
+        starved = [leaf for leaf in inquiry.leaves(loss)[::-1] if leaf not in live]
         guilty = [vertex for vertex in flat if not inquiry.under(vertex).isdisjoint(starved)]
         differentiated = inquiry.due_backwards or inquiry.backwards
         held = [leaf.variable for leaf in starved if id(leaf.variable) in inquiry.with_gradient]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import nn
@@ -14,6 +15,8 @@ from .cuts import Cause
 from .finding import Evidence, Finding, Severity
 from .inquiry import Inquiry, are_twins, at
 
+MAX_MODULES = 64
+
 _FOLLOWER = re.compile(r"teacher|target|ema\b|momentum|average|reference|_k\b")
 
 
@@ -25,13 +28,31 @@ def unreached(inquiry: Inquiry) -> Iterator[Finding]:
     if inquiry.snapshot.thread.running_node is not None or inquiry.snapshot.backward_roots:
         return
     trained = {id(o) for key in inquiry.with_gradient for o in inquiry.holders.get(key, ())}
-    for module, held in _without_gradient(inquiry):
+    notes: list[Finding] = []
+    idle = list(_without_gradient(inquiry))
+    for module, held in idle[:MAX_MODULES]:
         holders = [o for p in held for o in inquiry.holders.get(id(p), ())]
         # A teacher is in no optimizer, and one side of a GAN is in the other optimizer.
         if inquiry.optimizers and trained.isdisjoint(map(id, holders)):
             continue
-        if (finding := _unreached(inquiry, module, held)) is not None:
+        finding = _unreached(inquiry, module, held)
+        if finding is not None and finding.severity == "note":
+            notes.append(finding)
+        elif finding is not None:
             yield finding
+    if idle[MAX_MODULES:]:
+        inquiry.gaps[f"modules without a gradient: those after the first {MAX_MODULES}"] = None
+    yield from notes if len(notes) <= 2 else [_together(notes)]
+
+
+def _together(notes: list[Finding]) -> Finding:
+    """A mixture of experts leaves many layers out of each step."""
+    return replace(
+        notes[0],
+        message=f"{notes[0].message} {len(notes) - 1:,} other modules get none either.",
+        culprits=[culprit for each in notes for culprit in each.culprits],
+        evidence=[Evidence("no gradient", each.message, each.source) for each in notes],
+    )
 
 
 def _without_gradient(inquiry: Inquiry) -> Iterator[tuple[nn.Module, list[torch.Tensor]]]:
@@ -97,7 +118,8 @@ def _is_follower(inquiry: Inquiry, module: nn.Module, cause: Cause) -> bool:
         return False
     # Two stock layers of one size are too common to mean anything.
     return _FOLLOWER.search(inquiry.name(module)) is not None or any(
-        are_twins(module, other)
+        other is not module
+        and are_twins(module, other)
         and any(id(each) in inquiry.had_gradient for each in modules.all_parameters(other))
         for other in (inquiry.modules if modules.children(module) else ())
     )

@@ -1,6 +1,6 @@
 """The evidence of one stop that several rules draw on, each piece gathered once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -353,9 +353,8 @@ class Inquiry:
 
     def _line_by_name(self, vertex: Vertex, call: Call | None) -> Source | None:
         """If the code that ran the op spells it once, and it ran just once."""
-        alike = [
-            v for v in self.graph.vertices if v.name == vertex.name and self.call_of(v) is call
-        ]
+        if self._node_counts[vertex.name, call] != 1:
+            return None
         if call is None:
             statements = [statement for frame in self.frames for statement in frame.past]
         else:
@@ -367,7 +366,11 @@ class Inquiry:
             for chain in statement.calls(vertex.operation)
             if chain.parts[0] not in ("math", "np", "numpy") and len(chain.parts) > 1
         ]
-        return spelling[0] if len(alike) == len(spelling) == 1 else None
+        return spelling[0] if len(spelling) == 1 else None
+
+    @cached_property
+    def _node_counts(self) -> Counter[tuple[str, Call | None]]:
+        return Counter((vertex.name, self.call_of(vertex)) for vertex in self.graph.vertices)
 
 
 def is_scalar(tensor: torch.Tensor) -> bool:

@@ -169,8 +169,8 @@ def temporaries(inquiry: Inquiry) -> Iterator[Finding]:
             yield Finding(
                 "unregistered-module",
                 "warning",
-                f"The forward of {inquiry.name(model)} builds a new {call.log.type_name}{at(source)} "
-                "on each call, so its weights are random every time and never train.",
+                f"The forward of {inquiry.name(model)} builds a new {call.log.type_name}"
+                f"{at(source)} on each call, so its weights are random and never train.",
                 "Build it in __init__, and assign it to self.",
                 [model],
                 source,
