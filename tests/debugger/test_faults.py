@@ -2,13 +2,16 @@
 
 import os
 import signal
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import pytest
-from harness.debuggee import Debuggee
 
+from harness.cli import breaks, run_cli, write_program
+from harness.debuggee import Debuggee
+from harness.rows import of_kind
 from torchloupe import wire
 from torchloupe.cli.channel import SidecarError
 from torchloupe.cli.dap import Disconnected
@@ -137,12 +140,15 @@ def test_old_handles_and_frames_are_refused(program):
 
 def test_no_reference_survives_a_resume(program):
     debuggee = program.debuggee
-    debuggee.step()
+    debuggee.step().evaluate("long.untyped_storage().resize_(0)")
     for query, target in [
+        ("changes", None),
         ("show", "model"),
         ("show", "out"),
         ("lineage", "out"),
         ("findings", None),
+        ("memory", None),
+        ("calls", "model"),
     ]:
         assert debuggee.ask(query, target, 3)
     program.ask("panel", frame=debuggee.frame)
@@ -190,9 +196,8 @@ def test_too_much_pasted_text_is_refused_in_words(program):
 def test_a_forked_child_closes_the_socket_and_leaves_the_parents_open(program):
     if not program.use_socket:
         pytest.skip("this carrier has no descriptor")
-    link = program.inside(
-        f"__import__('os').readlink('/proc/self/fd/%d' % {ENTRY}._sidecar._carrier._socket.fileno())"
-    )
+    number = program.inside(f"{ENTRY}._sidecar._carrier._socket.fileno()")
+    link = os.readlink(f"/proc/{program.debuggee.process.pid}/fd/{number}")
     fork = "__import__('posix').fork() or os._exit(10 + (link in sockets()))"
     with_link = f"(lambda link: (link in sockets(), os.waitpid({fork}, 0)[1] >> 8))({link!r})"
     assert program.debuggee.evaluate(with_link, "watch")["result"] == "(True, 10)"
@@ -222,3 +227,45 @@ def test_killed_during_a_request(program):
     assert program.debuggee.process.wait(60) == -signal.SIGKILL
     assert not list(program.directory.glob("torchloupe-*"))
     assert "Warning" not in program.debuggee.output
+
+
+NEVER = """
+import sys, threading, torch
+
+def never(*args):
+    threading.Event().wait()
+
+class Endless:
+    __repr__ = __str__ = __getattr__ = __eq__ = __len__ = __bool__ = __iter__ = never
+    __class__, __hash__ = property(never), object.__hash__
+
+class Layer(torch.nn.Linear):
+    __repr__ = extra_repr = __eq__ = never
+    __hash__ = object.__hash__
+
+def main():
+    endless, model = Endless(), Layer(2, 2)
+    model.register_forward_hook(lambda *_, held=endless: None)
+    out = model(torch.ones(2)).exp()
+    endless.out, table, number = out, {endless: [endless, out]}, id(endless)
+    print("finished", *sys.warnoptions)  # stop
+
+main()
+"""
+
+
+def test_methods_that_never_return_with_warnings_as_errors(tmp_path):
+    path, scratch = write_program(tmp_path, NEVER), tempfile.TemporaryDirectory()
+    asked = ["--show", "table", "--hooks", "model", "--lineage", "out", "--whois", "number"]
+    asked += ["--findings", "--memory", "--changes", "--depth", 4, "--json"]
+    python = write_program(tmp_path, f'#!/bin/sh\nexec "{sys.executable}" -W error "$@"', "python")
+    python.chmod(0o700)
+    with scratch as directory:
+        environment = {**os.environ, "TMPDIR": directory}
+        run = run_cli("run", "--python", python, *breaks(path), *asked, path, env=environment)
+        assert not list(Path(directory).glob("torchloupe-*"))
+    assert run.status == 0 and "finished error" in run.err, run.err
+    (stop,) = run.stops
+    assert all(each["rows"] and not of_kind(each["rows"], "error") for each in stop["answers"])
+    with pytest.raises(ProcessLookupError):
+        os.kill(stop["pid"], 0)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+
 from harness.rows import of_kind
 from safety.looking import crawl
 from safety.programs.hazards import HAZARDS

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+
 from harness.debuggee import Debuggee
 from safety.looking import crawl
 from safety.programs.kinds import KINDS

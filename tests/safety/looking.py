@@ -3,8 +3,8 @@
 import sys
 
 import torch
-from harness.rows import with_scene
 
+from harness.rows import with_scene
 from torchloupe.inspection.holdings import is_torch_object
 from torchloupe.inspection.objects import MISSING
 from torchloupe.views import hover, panel, queries, variables

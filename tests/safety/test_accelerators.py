@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness.rows import ask, of_kind
-from safety.looking import look, look_away
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from harness.rows import ask, of_kind
+from safety.looking import look, look_away
 from torchloupe.inspection import values
 from torchloupe.inspection.fingerprints import fingerprint
 from torchloupe.inspection.reading import Unreadable

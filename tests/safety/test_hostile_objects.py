@@ -5,10 +5,10 @@ import re
 
 import pytest
 import torch
-from harness.rows import ask, of_kind, text, walk, with_scene
 from torch import nn
 
 import torchloupe
+from harness.rows import ask, of_kind, text, walk, with_scene
 from safety.looking import look
 from torchloupe import wire
 from torchloupe.views import hover, outline, rows, variables

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness.rows import ask, of_kind
 
+from harness.rows import ask, of_kind
 from safety.looking import look
 from safety.programs.kinds import KINDS, build
 

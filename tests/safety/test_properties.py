@@ -4,14 +4,15 @@ import collections
 import types
 
 import msgpack
+import pytest
 import torch
-from harness.rows import ask, walk, with_scene
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchloupe
+from harness.rows import ask, walk, with_scene
 from safety.looking import look, look_away
 from torchloupe import wire
 from torchloupe.inspection import ids
@@ -109,20 +110,25 @@ def train(plan, hooks, place, look):
     return repr((failure, fired, values, torch.rand(1).item()))
 
 
-@settings(seeded, max_examples=25)
-@given(
-    st.lists(plans, min_size=1, max_size=2),
-    st.lists(st.tuples(st.sampled_from(HOOKS), st.integers(0, 20)), max_size=3),
-    st.sampled_from(["forward", "backward", "second forward"]),
-    st.sampled_from(["off", "modules", "modules", "ops"]),
-)
-def test_training_is_bit_identical_with_and_without_looking(plan, hooks, place, level):
-    unseen = train(plan, hooks, place, look_away)
-    torchloupe.record(level)
-    try:
-        assert train(plan, hooks, place, look) == unseen
-    finally:
-        torchloupe.record("off")
+@pytest.mark.filterwarnings("ignore:Full backward hook is firing")
+@pytest.mark.parametrize("examples", [12, pytest.param(100, marks=pytest.mark.full)])
+def test_training_is_bit_identical_with_and_without_looking(examples):
+    @settings(seeded, max_examples=examples)
+    @given(
+        st.lists(plans, min_size=1, max_size=2),
+        st.lists(st.tuples(st.sampled_from(HOOKS), st.integers(0, 20)), max_size=3),
+        st.sampled_from(["forward", "backward", "second forward"]),
+        st.sampled_from(["off", "modules", "modules", "ops"]),
+    )
+    def check(plan, hooks, place, level):
+        unseen = train(plan, hooks, place, look_away)
+        torchloupe.record(level)
+        try:
+            assert train(plan, hooks, place, look) == unseen
+        finally:
+            torchloupe.record("off")
+
+    check()
 
 
 class Slotted:
@@ -201,6 +207,7 @@ def containers(inner):
 leaves = st.sampled_from([lambda: torch.ones(1), lambda: {torch.ones(1)}, lambda: nn.Linear(1, 1)])
 
 
+@pytest.mark.filterwarnings("ignore:Generating overly large repr")
 @settings(seeded, max_examples=150)
 @given(st.recursive(leaves.map(lambda make: make()), containers, max_leaves=5))
 def test_every_name_evaluates_to_its_object(root):

@@ -5,9 +5,9 @@ import math
 
 import pytest
 import torch
-from harness.rows import ask, of_kind, with_scene
 from torch import nn
 
+from harness.rows import ask, of_kind, with_scene
 from torchloupe.inspection import fingerprints
 from torchloupe.inspection.reading import Cancelled, cancellable
 from torchloupe.views import changes
@@ -101,9 +101,9 @@ def test_an_update_that_is_rounded_away(recording):
 def test_a_model_that_was_not_stepped_raises_no_alarm(recording):
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     teacher = copy.deepcopy(model)  # noqa: F841
-    first, second = (torch.optim.SGD(layer.parameters(), 0.1) for layer in model)
+    optimizers = [torch.optim.SGD(layer.parameters(), 0.1) for layer in model]
     ask("changes")
-    train(model, first)
+    train(model, optimizers[0])
     found = sections(ask("changes"))
     assert STUCK not in found and {"model[1].bias", "teacher[0].bias"} <= set(found["Unchanged"])
 

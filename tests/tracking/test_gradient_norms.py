@@ -2,8 +2,9 @@ import math
 
 import pytest
 import torch
-from harness.rows import ask, of_kind
 from torch import nn
+
+from harness.rows import ask, of_kind
 
 
 def with_gradients(scales, dtype=torch.float32):

@@ -4,10 +4,11 @@ import gc
 
 import pytest
 import torch
+from torch import nn
+
 from harness.faults import needs_saved_tensors
 from harness.rows import ask, of_kind
 from safety.programs.kinds import Wrapper, build
-from torch import nn
 
 SAVED = "Saved for backward"
 
@@ -93,7 +94,11 @@ def test_growth_names_the_holder():
     del trainer.scratch
     rows = ask("memory", depth=2)
     growth = sizes(rows, "growth")["Other tensors"]
-    assert [growth[f"trainer.{name}"] for name in ("history", "scratch", "steady")] == [400, -200, 0]
+    assert [growth[f"trainer.{name}"] for name in ("history", "scratch", "steady")] == [
+        400,
+        -200,
+        0,
+    ]
     assert sizes(rows)["Other tensors"]["trainer.history"] == 3000 * 8 + 400
 
 

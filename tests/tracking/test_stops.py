@@ -3,9 +3,9 @@
 import time
 
 import pytest
+
 from harness.cli import breaks, run_cli, write_program
 from harness.rows import of_kind
-
 from torchloupe.cli.channel import SidecarError
 
 PROGRAM = """
@@ -79,4 +79,8 @@ def test_the_life_of_a_baseline(debug):
         channel.result(request)
     debuggee.evaluate("slow[1:-1] = [None] * 998")
     found = verdicts(debuggee.ask("changes"))
-    assert [found[name] for name in ("model[0].bias", "slow[0]", "slow[999]")] == [True, False, None]
+    assert [found[name] for name in ("model[0].bias", "slow[0]", "slow[999]")] == [
+        True,
+        False,
+        None,
+    ]

@@ -11,7 +11,7 @@ from . import heap, modules, optimizers, places, saved, tensors, torch_private
 from .graph import MAX_ROOTS, Graph, Vertex, graph_carrier
 from .objects import is_a
 from .places import Place, Role
-from .reading import Unreadable, alone, checkpoint
+from .reading import Unreadable, alone, checked, checkpoint
 from .snapshot import Snapshot
 from .storages import Block, Storages
 
@@ -45,12 +45,12 @@ def census(snapshot: Snapshot) -> Census:
     live = [each for each in everything if is_a(each, torch.Tensor)]
     counter = _Counter(Census(named))
     unnamed = list(_roles_in_heap(everything))
+    by_id = {id(place.value): place for place in reversed(named.tensors)}
+    special = [place for place in named.tensors if place.role is not Role.OTHER]
+    special.sort(key=_is_in_optimizer)  # A model names its parameters better.
     for role in (Role.PARAMETER, Role.GRADIENT, Role.STATE, Role.BUFFER):
-        # A model names its parameters better than an optimizer does.
-        for place in sorted(named.tensors, key=_is_in_optimizer):
-            if place.role is role:
-                counter.claim(place.value, role, place)
-        by_id = {id(place.value): place for place in reversed(named.tensors)}
+        for place in (place for place in special if place.role is role):
+            counter.claim(place.value, role, place)
         for tensor in (tensor for own, tensor in unnamed if own is role):
             counter.claim(tensor, role, by_id.get(id(tensor)))
     counter.claim_saved(snapshot, [place.value for place in named.tensors], live)
@@ -70,8 +70,7 @@ def _is_in_optimizer(place: Place) -> bool:
 
 
 def _roles_in_heap(everything: list[Any]) -> Iterator[tuple[Role, torch.Tensor]]:
-    for each in everything:
-        checkpoint()
+    for each in checked(everything):
         if is_a(each, torch.Tensor):
             if is_a(each, nn.Parameter):
                 yield Role.PARAMETER, each
@@ -122,20 +121,19 @@ class _Counter:
 
     def claim_saved(self, snapshot: Snapshot, named: list[Any], live: list[Any]) -> None:
         # A batch that is a slice of a data set does not make the data set an activation.
-        data = {
-            torch_private.storage_address(each): tensors.byte_size(each)
-            for each in sorted(named, key=tensors.byte_size)
-            if tensors.is_dense(each) and not tensors.requires_grad(each)
-        }
+        data: dict[int | None, int] = {}
+        for each in checked(named):
+            if not tensors.requires_grad(each) and (extent := tensors.extent(each)):
+                data[extent.storage] = max(extent.stop - extent.start, data.get(extent.storage, 0))
         visited: set[Vertex] = set()
         try:
             for graph in self._graphs(snapshot, [*snapshot.backward_roots, *named, *live]):
-                for vertex in reversed(graph.vertices):
-                    for each in () if vertex in visited else saved.saved_tensors(vertex):
-                        if each.tensor is None:
+                for vertex in checked(reversed(graph.vertices)):
+                    for kept in () if vertex in visited else saved.saved_tensors(vertex):
+                        if kept.tensor is None:
                             self.census.gaps[_PACKED] = None
-                        elif not _is_part_of(each.tensor, data):
-                            self.claim(each.tensor, Role.OTHER, None, (graph, vertex, each.label))
+                        elif not _is_part_of(kept.tensor, data):
+                            self.claim(kept.tensor, Role.OTHER, None, (graph, vertex, kept.label))
                     visited.add(vertex)
                 if graph.cut:
                     self.census.gaps[f"some saved activations: {graph.cut}"] = None
@@ -143,7 +141,7 @@ class _Counter:
             self.census.gaps[f"saved activations that no variable holds: {reason}"] = None
 
     def _graphs(self, snapshot: Snapshot, held: Iterable[Any]) -> Iterator[Graph]:
-        roots = list({id(t): t for t in held if graph_carrier(t) is not None}.values())
+        roots = list({id(t): t for t in checked(held) if graph_carrier(t) is not None}.values())
         for _ in range(MAX_WALKS):
             if roots:
                 yield snapshot.walker.walk(roots[:MAX_ROOTS])

@@ -2,8 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeVar
+
+T = TypeVar("T")
 
 # Tests set this, so that a fault of ours raises instead of becoming a row.
 STRICT = os.environ.get("TORCHLOUPE_STRICT") == "1"
@@ -41,6 +44,13 @@ def checkpoint() -> None:
     is_cancelled = getattr(_local, "is_cancelled", None)
     if is_cancelled is not None and is_cancelled():
         raise Cancelled
+
+
+def checked(items: Iterable[T]) -> Iterator[T]:
+    """The items, with a checkpoint before each."""
+    for item in items:
+        checkpoint()
+        yield item
 
 
 def reason_for(error: Exception) -> str:

@@ -9,6 +9,7 @@ from .. import wording
 from ..inspection import memory, tensors
 from ..inspection.memory import Use
 from ..inspection.places import Place, Role
+from ..inspection.reading import checked
 from ..inspection.stops import Series
 from .figures import heading, when
 from .rows import Row, note, paged
@@ -43,7 +44,7 @@ def rows(scene: Scene) -> list[Row]:
     census = memory.census(scene.snapshot)
     modules = {id(place.value): place for place in reversed(census.places.modules)}
     whole, uses = _Total(""), dict[_Total, list[Use]]()
-    for use in census.uses:
+    for use in checked(census.uses):
         group = _ACTIVATIONS if use.saved_by else _GROUPS[use.role]
         total = whole
         for key, label in ((use.device,) * 2, (group,) * 2, _holder(scene, use, modules)):
@@ -71,13 +72,12 @@ def _holder(scene: Scene, use: Use, modules: dict[int, Place]) -> tuple[Hashable
             why = attribution.unknown.get(vertex)
             return why, f"module unknown: {why}" if why else "outside any module"
         place = modules.get(id(call.log.owner()))
-    else:
-        place = use.place and (use.place.holder or use.place)
         if place is None:
-            return None, "no name"
-    if place is None:
-        label = scene.history.mention(call)  # type: ignore[arg-type]
-        return label, label
+            return (label := scene.history.mention(call)), label
+    elif use.place is None:
+        return None, "no name"
+    else:
+        place = use.place.holder or use.place
     return place.key, str(place.name)
 
 

@@ -11,7 +11,6 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from harness.rows import ask, text, with_scene
-
 from torchloupe.views import variables
 
 

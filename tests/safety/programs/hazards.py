@@ -347,7 +347,7 @@ def objects_that_lie(look):
 
 @hazard("x.detach().sum()")
 def modes(look):
-    seen, x = [], leaf() * 2
+    seen, x = [], leaf() * 2  # noqa: F841
 
     class Functions(TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):

@@ -14,7 +14,6 @@ from torch.distributed.tensor import DTensor, Shard
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from harness.rows import ask
-
 from safety.looking import look
 
 
