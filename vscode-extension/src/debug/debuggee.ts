@@ -7,7 +7,7 @@ import { socketCarrier } from "../channel/socketCarrier";
 import { log } from "../log";
 import { expressions, hasCode, messageOf, RequestError } from "../protocol";
 import type { Connected, Loaded, Settings } from "../protocol";
-import { cellWithText } from "./notebookCells";
+import { cellWithText, KERNEL_TYPES } from "./notebookCells";
 import { isCell, isRelative, readMappings, toLocalPath } from "./pathMappings";
 import { VariableScopes } from "./variableScopes";
 
@@ -107,7 +107,9 @@ export class Debuggee {
   }
 
   private async findCell(path: string): Promise<vscode.Uri | undefined> {
-    const args = { source: { path }, sourceReference: 0 };
+    if (!KERNEL_TYPES.includes(this.session.type)) return undefined;
+    // The kernel goes by the path, which a remote window rewrites unless there is a reference too.
+    const args = { source: { path, sourceReference: 1 }, sourceReference: 1 };
     return this.dap<{ content: string }>("source", args).then(
       ({ content }) => cellWithText(content, this.session),
       () => undefined,

@@ -7,13 +7,9 @@ import { hasCode, messageOf } from "../protocol";
 import type { Settings } from "../protocol";
 import { Debuggee } from "./debuggee";
 import type { Sidecar } from "./debuggee";
+import { KERNEL_TYPES } from "./notebookCells";
 
-const DEBUG_TYPES = [
-  "debugpy",
-  "python",
-  "Python Kernel Debug Adapter",
-  "Python Interactive Window Debug Adapter",
-];
+const DEBUG_TYPES = ["debugpy", "python", ...KERNEL_TYPES];
 const RESUMING = new Set(["continue", "next", "stepIn", "stepOut", "goto"]);
 const WRITING = new Set(["setVariable", "setExpression"]);
 const PATIENCE_MS = 3000;

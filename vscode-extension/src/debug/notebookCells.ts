@@ -1,5 +1,11 @@
 import * as vscode from "vscode";
 
+/** The debug types of the Jupyter extension. */
+export const KERNEL_TYPES = [
+  "Python Kernel Debug Adapter",
+  "Python Interactive Window Debug Adapter",
+];
+
 /** A kernel keeps the cell's text in the file by which its code is known. */
 export function cellWithText(text: string, session: vscode.DebugSession): vscode.Uri | undefined {
   const plain = (code: string) => code.replaceAll("\r\n", "\n").trimEnd();

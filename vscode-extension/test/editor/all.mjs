@@ -1,4 +1,5 @@
 // The editor tests. They share one editor, and each suite runs one program in it.
+// Arguments name the suites to run. Without any, all but those of FULL run; `full` runs those.
 
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
@@ -36,6 +37,13 @@ const SUITES = {
   lateLoading,
 };
 
+const FULL = ["workers", "lateLoading"];
+
+const named = process.argv.slice(2).flatMap((name) => (name === "full" ? FULL : [name]));
+const unknown = named.find((name) => !(name in SUITES));
+if (unknown) throw new Error(`No suite ${unknown}. There are ${Object.keys(SUITES).join(", ")}.`);
+const isChosen = (name) => (named.length > 0 ? named.includes(name) : !FULL.includes(name));
+
 const tools = findTools();
 if (tools.missing && process.env.CI === "true") throw new Error(tools.missing);
 if (tools.missing) {
@@ -43,13 +51,13 @@ if (tools.missing) {
 } else {
   const editor = await launchEditor(tools, { viewport: { width: 1500, height: 1500 } });
   await editor.panel.enlarge({ width: 650, hide: ["watchExpressions", "breakPoints"] });
-  const chosen = process.argv.slice(2);
   describe("in real VS Code", () => {
     after(() => editor.close());
     afterEach((t) => t.passed || keepPicture(editor, t.name));
     for (const [name, suite] of Object.entries(SUITES)) {
-      if (chosen.length === 0 || chosen.includes(name)) {
-        const skip = suite === remote && process.platform !== "linux" && "it needs Linux's /proc";
+      if (isChosen(name)) {
+        const needsLinux = suite === remote || suite === ranks;
+        const skip = needsLinux && process.platform !== "linux" && "it needs Linux";
         describe(name, { skip }, () => suite(editor));
       }
     }

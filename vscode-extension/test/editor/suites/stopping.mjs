@@ -90,13 +90,12 @@ export function stopping(editor) {
     await editor.answerPrompt("Break on Module", "*.right");
     await editor.quickRow("In its backward").click();
     await listed.filter({ hasText: "backward of *.right" }).waitFor();
+    await editor.command("torchloupe.pin", "step");
     for (const step of [0, 1]) {
       await resume();
-      await page
-        .locator(".debug-variables .expression", { hasText: new RegExp(`^step\\W+${step}`) })
-        .waitFor();
-      await panel.shows(/^Stopped +.*backward.*model\.right/m);
+      await panel.shows(/^Stopped +in the backward of model\.right/m, new RegExp(`step +${step}`));
     }
+    await panel.choose("Unpin Expression", "Pinned", "step");
   });
 
   test("once they are removed, the program runs to its end", async () => {
