@@ -3,8 +3,12 @@
 import gc
 import sys
 import textwrap
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import product, takewhile
+from unittest import mock
+
+import torch
 
 import torchloupe
 from torchloupe.inspection import scopes, thread_state, torch_private
@@ -30,6 +34,20 @@ class Stop:
         return [row for row in self.findings if row["data"]["severity"] != "note"]
 
 
+@contextmanager
+def _hostile():
+    """A program's modules and optimizers may define any of these, so a look must call none."""
+
+    def refuse(*_):
+        raise AssertionError("the program's code was run")
+
+    names = ("__bool__", "__eq__", "__hash__", "__repr__", "__getattr__")
+    with ExitStack() as patches:
+        for cls, name in product((torch.nn.Module, torch.optim.Optimizer), names):
+            patches.enter_context(mock.patch.object(cls, name, refuse, create=True))
+        yield
+
+
 def stops(source, *, level="modules", every_line=False, query="findings", target=None):
     """One for each time that a line ending in `# stop` is reached, or any line."""
     lines = [PRELUDE, "torch.manual_seed(0)", *textwrap.dedent(source).splitlines()]
@@ -47,7 +65,8 @@ def stops(source, *, level="modules", every_line=False, query="findings", target
             except Exception as error:
                 failures.append(error)
 
-        start_hidden("test", work).join()
+        with _hostile():
+            start_hidden("test", work).join()
 
     def trace(frame, event, _):
         if frame.f_code.co_filename != "program.py":

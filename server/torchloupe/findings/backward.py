@@ -10,7 +10,8 @@ from ..inspection.objects import is_a
 from ..recording.history import source_of
 from . import origins
 from .finding import Evidence, Finding
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry
+from .places import at, place_of
 from .plans import DueBackward
 
 _SECOND_TIME = "Trying to backward through the graph a second time"
@@ -55,7 +56,7 @@ def _is_freed(inquiry: Inquiry, vertex: Vertex) -> bool:
 
 def _freed(inquiry: Inquiry, outlook: str, root: torch.Tensor, gone: list[Vertex]) -> Finding:
     latest = max(gone, key=lambda vertex: vertex.sequence)
-    place = inquiry.place(latest)
+    place = place_of(inquiry, latest)
     since = [each for each in inquiry.backwards if each.sequence > latest.sequence]
     # With one backward too many on record, the first might have kept the graph.
     earlier = since[:-1] if outlook == "Backward failed" else since

@@ -13,7 +13,8 @@ from ..recording.record import Call
 from ..recording.sketches import TensorSketch, as_tensor, tensors_in
 from . import writers
 from .finding import Evidence, Finding
-from .inquiry import Inquiry, at, storage_of
+from .inquiry import Inquiry, storage_of
+from .places import at
 
 _COPYING = frozenset({"clone", "deepcopy", "copy"})
 

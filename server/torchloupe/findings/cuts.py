@@ -17,7 +17,8 @@ from ..recording.sketches import tensors_in
 from . import plans
 from .finding import Evidence
 from .frames import Frame, Function
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry
+from .places import at
 
 DETACH, NUMBER, DISCRETE, COPY = "detach", "number", "discrete", "copy"
 

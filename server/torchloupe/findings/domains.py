@@ -14,6 +14,9 @@ from .inquiry import Inquiry
 from .writers import is_result
 
 _LOGS = ("log", "log2", "log10")
+# Ops that are undefined on whole ranges of input, and those that fail at single points or overflow.
+_PARTIAL = ("sqrt", "rsqrt", *_LOGS, "log1p", "acos", "asin", "atanh")
+_POLES = ("div", "reciprocal", "exp", "atan2", "std", "linalg_svd", "linalg_eigh", "logsumexp")
 # In their backward, a NaN among the saved values survives even a gradient of zero.
 _SPREADING = ("mul", "div", "pow", "exp", "tanh", "sigmoid", "softmax", "mse_loss", *_LOGS)
 
@@ -123,6 +126,12 @@ class Values:
         name = self._inquiry.name(tensor)
         text = f"{name}{index} is" if index else f"{name} holds"
         return Breach(value, f"{text} {wording.number(number)}", tensor)
+
+
+def likeliest(vertices: list[Vertex]) -> list[Vertex]:
+    """To have made a NaN, where their values are gone."""
+    partial = [v for v in vertices if v.operation in _PARTIAL or _is_fraction(_exponent(v))]
+    return partial or [v for v in vertices if v.operation in _POLES or "softmax" in v.operation]
 
 
 def _exponent(vertex: Vertex) -> float | None:

@@ -9,9 +9,10 @@ from ..inspection import hooks, tensors
 from ..inspection.finite import FINITE
 from ..inspection.graph import Vertex
 from . import backward, first_forward
-from .domains import Breach, Values
+from .domains import Breach, Values, likeliest
 from .finding import Evidence, Finding, Severity
-from .inquiry import Inquiry, at, is_scalar
+from .inquiry import Inquiry, is_scalar
+from .places import at, place_of
 
 CODE = "non-finite-backward"
 
@@ -126,13 +127,13 @@ def _finding(
     breach: Breach,
     reached: list[torch.Tensor],
 ) -> Finding:
-    place = inquiry.place(vertex)
+    place = place_of(inquiry, vertex)
     masks = [v for v in inquiry.graph.vertices if v.operation in ("where", "masked_fill", "index")]
     mask = next((v for v in reversed(masks) if vertex in inquiry.under(v)), None)
     masked = ""
     if mask is not None:
         masked = f" Backward runs it also for the elements that {mask.operation}() did not select."
-    inside = f" in {inquiry.name(place.module)}" if place.module else ""
+    inside = f" in {inquiry.name(place.module)}" if place.module is not None else ""
     downstream = {id(v.variable) for v in inquiry.under(vertex)}
     clean = [v.variable for v in inquiry.graph.leaves if id(v.variable) not in downstream]
     return Finding(
@@ -165,11 +166,9 @@ def _narrowed(inquiry: Inquiry, below: set[Vertex], spoilt: set[int]) -> first_f
             leaf is not None and id(leaf) not in spoilt and tensors.gradient(leaf) is not None
         ) or not clean.isdisjoint(vertex.inputs):
             clean.add(vertex)
-    risky = [
-        v for v in inquiry.graph.vertices if v in tainted and v.operation in first_forward.RISKY
-    ]
-    suspects = [vertex for vertex in risky if vertex not in clean] or risky
-    places = [inquiry.place(vertex) for vertex in suspects]
+    sources = [vertex for vertex in inquiry.graph.vertices if vertex in tainted]
+    suspects = likeliest([v for v in sources if v not in clean]) or likeliest(sources)
+    places = [place_of(inquiry, vertex) for vertex in suspects]
     finite = [
         parameter
         for key, parameter in inquiry.parameters.items()
@@ -181,7 +180,7 @@ def _narrowed(inquiry: Inquiry, below: set[Vertex], spoilt: set[int]) -> first_f
         text += f", and the likeliest source is the backward of {wording.listed(texts, 3, ' or ')}"
     return first_forward.Origin(
         text,
-        "Stop on the line of the backward call, where the saved tensors can still be checked.",
+        first_forward.EARLIER,
         places[0].source if places else None,
         [each for place in places for each in place.culprits],
         [Evidence("suspect", place.text, place.source) for place in places],

@@ -13,9 +13,10 @@ from ..inspection.sources import Source
 from ..recording.history import source_of
 from ..recording.record import Blame
 from ..recording.sketches import tensors_in
-from .domains import Values
+from .domains import Values, likeliest
 from .finding import Evidence, Finding, Severity
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry
+from .places import at, place_of, place_of_op
 
 CODE = "non-finite-forward"
 
@@ -23,10 +24,6 @@ CODE = "non-finite-forward"
 MOVING = frozenset(
     {"view", "unsafe_view", "reshape_alias", "t", "transpose", "permute", "expand", "clone"}
     | {"unsqueeze", "squeeze", "select", "slice", "index", "alias", "neg", "split", "unbind"}
-)
-RISKY = frozenset(
-    {"sqrt", "rsqrt", "log", "log2", "log10", "log1p", "div", "pow", "reciprocal", "exp", "acos"}
-    | {"asin", "atanh", "atan2", "std", "linalg_svd", "linalg_eigh", "logsumexp", "angle"}
 )
 _MASKING = ("masked_fill", "where")
 _REMEDIES = {
@@ -41,6 +38,7 @@ _REMEDIES = {
     "acos": "Clamp its input to just inside [-1, 1].",
 }
 _REMEDIES |= {"rsqrt": _REMEDIES["sqrt"], "pow": _REMEDIES["sqrt"], "asin": _REMEDIES["acos"]}
+EARLIER = "Stop on the line of the backward call, where the saved tensors can still be checked."
 _FROM_DATA = "Clean or filter the data before it reaches the model."
 
 
@@ -120,12 +118,12 @@ def of_blame(inquiry: Inquiry, blame: Blame) -> Origin:
         if blame.cause and not (blame.cause.deliberate or blame.cause.imported)
         else blame
     )
-    place = inquiry.place_of_op(first.op)
+    place = place_of_op(inquiry, first.op)
     where = f"{place.text}{at(place.source)}"
     remedy = remedy_for(first.op.name)
     if first.node is not None:
         forward = inquiry.history.ops.of_node(*first.node)
-        place = inquiry.place_of_op(forward) if forward else place
+        place = place_of_op(inquiry, forward) if forward else place
         of = f", the backward of {place.text}{at(place.source)}," if forward else ""
         text = f"{first.node[0]}{of} returned the first {first.value}"
         remedy = remedy_for(forward.name if forward else "")
@@ -137,7 +135,7 @@ def of_blame(inquiry: Inquiry, blame: Blame) -> Origin:
         text = f"{where} made the first {first.value}, from finite inputs"
     evidence = [Evidence(f"first {first.value}", place.text, place.source)]
     if first is not blame:
-        later = inquiry.place_of_op(blame.op)
+        later = place_of_op(inquiry, blame.op)
         evidence.append(Evidence("turned into NaN by", later.text, later.source))
     return Origin(text, remedy, place.source, place.culprits, evidence)
 
@@ -180,16 +178,18 @@ def _from_graph(inquiry: Inquiry, tensor: torch.Tensor) -> Origin | None:
         )
     if len(suspects) <= 1:
         return _of_vertex(inquiry, (suspects or [first])[0], f"made the first {value}")
-    likely = [v for v in suspects if v.operation in RISKY or "softmax" in v.operation] or suspects
+    likely = likeliest(suspects) or suspects
     places = [
-        inquiry.place(vertex) for vertex in [*likely, *(v for v in suspects if v not in likely)]
+        place_of(inquiry, vertex) for vertex in [*likely, *(v for v in suspects if v not in likely)]
     ]
     texts = wording.listed(dict.fromkeys(place.text for place in places[: len(likely)]), 4, " or ")
-    since = f" since the finite output of {inquiry.place(clean).text}" if clean else ""
+    since = f" since the finite output of {place_of(inquiry, clean).text}" if clean else ""
     which = f"most likely {texts}" if len(likely) < len(suspects) else texts
     return Origin(
         f"one of the {len(suspects):,} ops{since} made the first {value}, {which}",
-        remedy_for(likely[-1].operation),
+        remedy_for(likely[-1].operation)
+        if likely == likely[:1] or inquiry.is_fresh(top)
+        else EARLIER,
         places[len(likely) - 1].source,
         [each for place in places[: len(likely)] for each in place.culprits],
         [Evidence("suspect", place.text, place.source) for place in places],
@@ -217,7 +217,7 @@ def _suspects(
 
 
 def _of_vertex(inquiry: Inquiry, vertex: Vertex, deed: str) -> Origin:
-    place = inquiry.place(vertex)
+    place = place_of(inquiry, vertex)
     return Origin(
         f"{place.text}{at(place.source)} {deed}",
         remedy_for(vertex.operation),
@@ -231,7 +231,7 @@ def _of_vertex(inquiry: Inquiry, vertex: Vertex, deed: str) -> Origin:
 def _of_data(inquiry: Inquiry, tensor: torch.Tensor, reader: Vertex | None) -> Origin:
     sharing = [each for each, overlaps in inquiry.snapshot.sharing_memory(tensor) if overlaps]
     named = next((each for each in (tensor, *sharing) if inquiry.names.best(each)), tensor)
-    place = inquiry.place(reader) if reader else None
+    place = place_of(inquiry, reader) if reader else None
     given = f" when {place.text} read it" if place else ""
     return Origin(
         f"the input {inquiry.name(named)} already held {inquiry.scanner.state(tensor)}{given}",

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from ..inspection.graph import Vertex
 from .finding import Evidence, Finding
-from .inquiry import Inquiry, at, is_scalar
+from .inquiry import Inquiry, is_scalar
+from .places import at, place_of
 
 _FLAT = frozenset({"round", "floor", "ceil", "trunc", "sign"})
 
@@ -23,7 +24,7 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
         differentiated = inquiry.due_backwards or inquiry.backwards
         held = [leaf.variable for leaf in starved if id(leaf.variable) in inquiry.with_gradient]
         if guilty and held and differentiated:
-            place = inquiry.place(guilty[0])
+            place = place_of(inquiry, guilty[0])
             yield Finding(
                 "zero-gradient",
                 "warning",

@@ -9,7 +9,8 @@ from ..inspection import tensors
 from ..inspection.members import Via
 from ..inspection.objects import is_a
 from .finding import Evidence, Finding
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry
+from .places import at
 
 _CONVERSIONS = ("to", "cuda", "cpu", "half", "float", "double", "bfloat16", "type", "to_empty")
 

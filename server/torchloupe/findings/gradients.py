@@ -13,7 +13,8 @@ from ..recording.sketches import tensors_in
 from . import cuts, origins
 from .cuts import Cause
 from .finding import Evidence, Finding, Severity
-from .inquiry import Inquiry, are_twins, at
+from .inquiry import Inquiry, are_twins
+from .places import at
 
 MAX_MODULES = 64
 
@@ -42,14 +43,15 @@ def unreached(inquiry: Inquiry) -> Iterator[Finding]:
             yield finding
     if idle[MAX_MODULES:]:
         inquiry.gaps[f"modules without a gradient: those after the first {MAX_MODULES}"] = None
-    yield from notes if len(notes) <= 2 else [_together(notes)]
+    yield from notes if len(notes) <= 2 else [_together(notes, all_seen=not idle[MAX_MODULES:])]
 
 
-def _together(notes: list[Finding]) -> Finding:
+def _together(notes: list[Finding], *, all_seen: bool) -> Finding:
     """A mixture of experts leaves many layers out of each step."""
+    count = f"{'' if all_seen else 'At least '}{len(notes) - 1:,}"
     return replace(
         notes[0],
-        message=f"{notes[0].message} {len(notes) - 1:,} other modules get none either.",
+        message=f"{notes[0].message} {count} other modules get none either.",
         culprits=[culprit for each in notes for culprit in each.culprits],
         evidence=[Evidence("no gradient", each.message, each.source) for each in notes],
     )
@@ -80,9 +82,7 @@ def _unreached(inquiry: Inquiry, module: nn.Module, held: list[torch.Tensor]) ->
     cause = of_call(inquiry, call) if call else None
     if cause is None and call is not None and inquiry.owner(held[0]) is module:
         cause = cuts.of_leaf(inquiry, held[0])
-    alone = not any(
-        id(p) in inquiry.with_gradient for p in modules.all_parameters(inquiry.model_of(module))
-    )
+    alone = id(inquiry.model_of(module)) not in inquiry.models_with_gradient
     stepping = inquiry.due_steps or inquiry.history.steps
     several = inquiry.has_several_backwards
     if cause is None or not cause.feeds_on:

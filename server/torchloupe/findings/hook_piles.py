@@ -10,7 +10,8 @@ from ..inspection.hooks import Hook
 from ..inspection.objects import is_a, type_name
 from ..inspection.sources import is_torch
 from .finding import Evidence, Finding
-from .inquiry import Inquiry, at, storage_of
+from .inquiry import Inquiry, storage_of
+from .places import at
 
 PILE = 3
 MAX_SEARCHED = 200  # Hooks of one pile whose captures are added up.

@@ -14,7 +14,8 @@ from ..inspection.saved import Saved
 from ..recording.sketches import tensors_in
 from . import backward, writers
 from .finding import Evidence, Finding, Severity
-from .inquiry import Inquiry, at, is_scalar
+from .inquiry import Inquiry, is_scalar
+from .places import at, place_of
 
 CODE = "modified-in-place"
 
@@ -137,13 +138,15 @@ def _finding(
     inquiry: Inquiry, severity: Severity, group: list[tuple[_Changed, str, writers.Writer]]
 ) -> Finding:
     first, outlook, writer = group[0]
-    place = inquiry.place(first.vertex)
+    place = place_of(inquiry, first.vertex)
     named = [writers.named_alias(inquiry, changed.tensor) for changed, _, _ in group]
     role = "its output" if writers.is_result(first.saved) else "its input"
     what = role if named[0] is None else inquiry.name(named[0])
     versions = "" if first.expected is None else f" at version {first.expected}"
     more = f" {wording.counted(len(group) - 1, 'other saved tensor')} too." if group[1:] else ""
-    saver = first.vertex.name + (f" of {inquiry.name(place.module)}" if place.module else "")
+    saver = first.vertex.name + (
+        f" of {inquiry.name(place.module)}" if place.module is not None else ""
+    )
     evidence = [
         Evidence("saved by", f"{first.vertex.name}, {place.text}", place.source),
         Evidence("written by", writer.text, writer.source),

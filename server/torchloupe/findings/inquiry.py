@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any
@@ -21,7 +20,7 @@ from ..inspection.snapshot import Snapshot
 from ..inspection.sources import Source, is_machinery
 from ..inspection.statements import Body
 from ..recording.history import History, source_of
-from ..recording.record import RECORD, Backward, Call, Op
+from ..recording.record import RECORD, Backward, Call
 from ..recording.sketches import TensorSketch, tensors_in
 from . import plans
 from .errors import Errors
@@ -31,19 +30,6 @@ from .frames import Frame, Function
 MAX_LISTED = 3
 
 
-@dataclass(frozen=True, eq=False)
-class Place:
-    """Where an op ran."""
-
-    text: str  # `relu in model.act`
-    module: nn.Module | None
-    source: Source | None
-
-    @property
-    def culprits(self) -> list[Any]:
-        return [] if self.module is None else [self.module]
-
-
 class Inquiry:
     def __init__(self, snapshot: Snapshot, history: History) -> None:
         self.snapshot, self.history, self.names = snapshot, history, snapshot.names
@@ -51,6 +37,7 @@ class Inquiry:
         self.lacks_ops = history.level != "ops"
         self.gaps: dict[str, None] = {}  # What could not be checked, and why.
         self._bodies: dict[CodeType, Body] = {}
+        self._lineages: dict[int, list[nn.Module]] = {}
         self._under: dict[Vertex, set[Vertex]] = {}
         self._saved: dict[Vertex, list[Saved]] = {}
 
@@ -59,7 +46,7 @@ class Inquiry:
     def name(self, value: object) -> str:
         if is_a(value, torch.Tensor) and self.names.best(value) is None:
             return f"an unnamed {self.signature(value)}"
-        return value if isinstance(value, str) else self.names.short(value)
+        return value if type(value) is str else self.names.short(value)
 
     def listed(self, values: Iterable[object]) -> str:
         return wording.listed(map(self.name, values), MAX_LISTED)
@@ -189,8 +176,10 @@ class Inquiry:
 
     def lineage(self, value: object) -> list[nn.Module]:
         """The modules that hold it, from its owner outwards."""
-        chains = (index.ancestry(value) for index in (self.names.near, self.names.far))
-        return [edge.owner for edge in max(chains, key=len)]
+        if id(value) not in self._lineages:
+            chains = (index.ancestry(value) for index in (self.names.near, self.names.far))
+            self._lineages[id(value)] = [edge.owner for edge in max(chains, key=len)]
+        return self._lineages[id(value)]
 
     def model_of(self, value: Any) -> Any:
         return [value, *self.lineage(value)][-1]
@@ -215,6 +204,11 @@ class Inquiry:
         """The ids of the parameters that have a gradient, or will from the next backward."""
         found = {key for key, p in self.parameters.items() if tensors.gradient(p) is not None}
         return found | self.due_leaves
+
+    @cached_property
+    def models_with_gradient(self) -> set[int]:
+        keys = self.with_gradient & self.parameters.keys()
+        return {id(self.model_of(self.parameters[key])) for key in keys}
 
     @cached_property
     def had_gradient(self) -> set[int]:
@@ -336,40 +330,8 @@ class Inquiry:
     def call_of(self, vertex: Vertex) -> Call | None:
         return self.history.attribution(self.graph).calls.get(vertex)
 
-    def place(self, vertex: Vertex) -> Place:
-        call = self.call_of(vertex)
-        source = self.history.line_of(vertex) or self._line_by_name(vertex, call)
-        return self._place(vertex.operation, call, source)
-
-    def place_of_op(self, op: Op) -> Place:
-        return self._place(op.name.lstrip("_"), op.call, source_of(op.site))
-
-    def _place(self, operation: str, call: Call | None, source: Source | None) -> Place:
-        module = call.log.owner() if call else None
-        if call is None or module is None:
-            return Place(operation, None, source)
-        text = f"{operation} in {self.name(module)}"
-        return Place(text, module, source or self.history.call_site(call))
-
-    def _line_by_name(self, vertex: Vertex, call: Call | None) -> Source | None:
-        """If the code that ran the op spells it once, and it ran just once."""
-        if self._node_counts[vertex.name, call] != 1:
-            return None
-        if call is None:
-            statements = [statement for frame in self.frames for statement in frame.past]
-        else:
-            forward = self.forward_of(call.log.owner())
-            statements = forward.body.statements if forward else []
-        spelling = [
-            statement.source
-            for statement in statements
-            for chain in statement.calls(vertex.operation)
-            if chain.parts[0] not in ("math", "np", "numpy") and len(chain.parts) > 1
-        ]
-        return spelling[0] if len(spelling) == 1 else None
-
     @cached_property
-    def _node_counts(self) -> Counter[tuple[str, Call | None]]:
+    def node_counts(self) -> Counter[tuple[str, Call | None]]:
         return Counter((vertex.name, self.call_of(vertex)) for vertex in self.graph.vertices)
 
 
@@ -385,7 +347,3 @@ def are_twins(one: nn.Module, other: nn.Module) -> bool:
 
 def storage_of(tensor: torch.Tensor) -> int | None:
     return torch_private.storage_address(tensor) if tensors.is_dense(tensor) else None
-
-
-def at(source: Source | None) -> str:
-    return "" if source is None else f" at {source}"

@@ -81,7 +81,7 @@ def _cut_term(
             continue
         for cutter in cuts.cutters(statement, None):
             term: Any = frame.value_of(cutter.of) if cutter.of else None
-            term = term[0] if type(term) in (list, tuple) and term else term
+            term = term[0] if (type(term) is list or type(term) is tuple) and term else term
             outside = (top := inquiry.top(term)) is not None and top not in below
             named_term = is_a(term, torch.Tensor) and is_scalar(term) and outside
             if cutter.kind != cuts.DISCRETE and (

@@ -12,6 +12,7 @@ from . import cuts, gradients, origins
 from .cuts import Cause
 from .finding import Finding
 from .inquiry import Inquiry, is_scalar
+from .places import place_of
 
 
 def rule(inquiry: Inquiry) -> Iterator[Finding]:
@@ -109,10 +110,10 @@ def _requires_no_grad(inquiry: Inquiry, tensor: torch.Tensor, name: str) -> Caus
 
 def _not_a_leaf(inquiry: Inquiry, tensor: torch.Tensor, name: str) -> Cause:
     top = inquiry.top(tensor)
-    place = inquiry.place(top) if top else None
+    place = place_of(inquiry, top) if top else None
     made = ""
     if top is not None and place is not None:
-        maker = inquiry.name(place.module) if place.module else top.operation
+        maker = inquiry.name(place.module) if place.module is not None else top.operation
         made = f", as {maker} made it ({top.name})"
     if tensors.retains_grad(tensor):
         text = "it retains its gradient, but no backward has reached it yet"

@@ -10,7 +10,7 @@ import torch
 
 from ..inspection import modules, tensors
 from ..inspection.finite import INF, NAN
-from ..inspection.objects import derives_from
+from ..inspection.objects import derives_from, instance_dict
 from . import first_backward, first_forward
 from .finding import Finding, Severity
 from .inquiry import Inquiry, is_scalar
@@ -83,7 +83,10 @@ def _weights(inquiry: Inquiry) -> Iterator[torch.Tensor]:
 def _is_scaled(inquiry: Inquiry) -> bool:
     """A loss scaler overflows now and then by design, and skips that step."""
     everything = {**inquiry.names.near.objects, **inquiry.names.far.objects}.values()
-    if any(derives_from(v, "GradScaler") and vars(v).get("_enabled") is True for v in everything):
+    if any(
+        derives_from(v, "GradScaler") and instance_dict(v).get("_enabled") is True
+        for v in everything
+    ):
         return True
     for frame in inquiry.frames:
         words = {*frame.code.co_names, *frame.code.co_varnames}

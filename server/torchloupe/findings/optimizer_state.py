@@ -14,7 +14,8 @@ from ..inspection.statements import Statement
 from . import plans
 from .finding import Evidence, Finding
 from .frames import Frame
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry
+from .places import at
 
 # In torch's own optimizers, these have one element for each of the parameter's.
 _ELEMENTWISE = (

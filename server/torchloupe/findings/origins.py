@@ -14,7 +14,8 @@ from . import cuts
 from .cuts import Cause
 from .finding import Evidence
 from .frames import Frame
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry
+from .places import at, place_of_op
 
 MAX_STEPS = 16  # Assignments followed back.
 
@@ -144,7 +145,7 @@ def _from_ops(inquiry: Inquiry, tensor: torch.Tensor) -> Cause | None:
         if not op.grad and op.call is not None and not op.call.grad:
             return of_call(inquiry, [c for c in enclosing(op.call) if not c.grad][-1])
         if not op.grad and not op.writes:
-            text = f"{inquiry.place_of_op(op).text}{at(source_of(op.site))} ran with grad mode off"
+            text = f"{place_of_op(inquiry, op).text}{at(source_of(op.site))} ran with grad mode off"
             return Cause("grad-mode-off", text, _ENABLE, source_of(op.site))
     return None
 

@@ -12,7 +12,8 @@ from ..inspection.members import Via
 from ..inspection.objects import derives_from, instance_dict, is_a
 from ..inspection.torch_private import ddp
 from .finding import Evidence, Finding
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry
+from .places import at
 
 _CODE = "ddp-unused-parameters"
 _INDICES = re.compile(r"indices which did not receive grad for rank \d+: (\d{1,9}(?: \d{1,9})*)")

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ..inspection import modules
-from ..inspection.objects import is_a
+from ..inspection.objects import is_a, is_atom
 from ..inspection.sources import Source
 from ..inspection.statements import Chain, Statement
 from .frames import Frame, Resolved
@@ -158,7 +158,7 @@ def _differentiated(frame: Frame, statement: Statement) -> Iterator[DueBackward]
 
 
 def _adds_no_tensor(found: Resolved) -> bool:
-    return type(found.value) in (int, float, bool) or (
+    return (is_atom(found.value) and found.value is not None) or (
         (bool(found.rest) and {*BACKWARD, *_REDUCING, "scale"}.issuperset(found.rest))
         and not is_a(found.value, torch.Tensor)
     )

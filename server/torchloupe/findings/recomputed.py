@@ -11,7 +11,8 @@ from ..inspection import hooks, modules, torch_private
 from ..inspection.objects import derives_from, instance_dict, is_a, type_name
 from ..inspection.statements import Chain, Statement
 from .finding import Evidence, Finding
-from .inquiry import Inquiry, at, storage_of
+from .inquiry import Inquiry, storage_of
+from .places import at
 
 _HOOK_CLASSES = ("WeightNorm", "SpectralNorm", "BasePruningMethod")
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from ..inspection import hooks, modules, torch_private
 from ..inspection.hooks import Hook
-from ..inspection.objects import class_attribute, instance_dict, is_a, type_name
+from ..inspection.objects import class_attribute, is_a, type_name
 from ..inspection.sources import Source, is_library
 from ..inspection.statements import Statement
 from ..recording.attribution import enclosing
@@ -19,7 +19,8 @@ from ..recording.sketches import tensors_in
 from . import origins
 from .finding import Evidence, Finding
 from .frames import Function
-from .inquiry import Inquiry, are_twins, at
+from .inquiry import Inquiry, are_twins
+from .places import at
 
 BLANKET = 4  # With this many hooks from one line, some are expected to land on idle modules.
 
@@ -225,8 +226,8 @@ def _direct_call(
         for chain in statement.calls("forward")
         if function.value_of("".join(chain.parts[:-1])) is module
     ]
-    method = instance_dict(module).get("forward") or class_attribute(type(module), "forward")
-    code = vars(type(method)).get("__code__") and method.__code__
+    own = inquiry.forward_of(module)
+    code = None if own is None else own.code
     inner_ran = any(
         call.time > since
         and call.site[0] is code
@@ -234,7 +235,7 @@ def _direct_call(
         for child in modules.children(module)
         for call in history.calls_of(child.value)
     )
-    if not (spelled or (inner_ran and not modules.is_stock(module))):
+    if not (spelled or inner_ran):
         return None
     source = spelled[0] if spelled else None
     return _Reason(

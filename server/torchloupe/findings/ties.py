@@ -15,7 +15,8 @@ from ..recording.history import source_of
 from ..recording.record import RECORD, Tie
 from .finding import Evidence, Finding
 from .frames import Function
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry
+from .places import at
 
 
 def rule(inquiry: Inquiry) -> Iterator[Finding]:

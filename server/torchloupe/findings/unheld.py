@@ -15,7 +15,8 @@ from ..recording.history import source_of
 from ..recording.record import RECORD
 from . import unregistered
 from .finding import Evidence, Finding, Severity
-from .inquiry import Inquiry, are_twins, at, storage_of
+from .inquiry import Inquiry, are_twins, storage_of
+from .places import at
 
 
 def parameters(inquiry: Inquiry) -> Iterator[Finding]:
@@ -163,7 +164,7 @@ def _may_be_intended(
         return True
     if not trained:
         others = [inquiry.parameters.get(key) for key in inquiry.holders]
-        models = {id(m): m for p in others if p is not None and (m := inquiry.model_of(p))}
+        models = {id(m): m for m in (inquiry.model_of(p) for p in others if p is not None)}
         together = [each for each in models.values() if _trains_now(inquiry, each)]
         return not together or any(are_twins(each, model) for each in together)
     # Training only the last layers, unless the rest was thawed after the optimizer was made.

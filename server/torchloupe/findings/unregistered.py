@@ -15,7 +15,8 @@ from ..inspection.sources import Source, is_library
 from ..recording.history import source_of
 from ..recording.record import RECORD
 from .finding import Evidence, Finding, Severity
-from .inquiry import Inquiry, at
+from .inquiry import Inquiry
+from .places import at
 
 SEARCH_BUDGET = 2_000
 MAX_CONVERSIONS = 8  # Nodes between a Parameter and the tensor that was stored in its place.

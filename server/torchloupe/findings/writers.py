@@ -17,6 +17,7 @@ from ..recording.history import source_of
 from ..recording.record import Call, Op, Step
 from .frames import Function
 from .inquiry import Inquiry, storage_of
+from .places import place_of_op
 
 _OUT_OF_PLACE = "Use the form that makes a new tensor, or clone the tensor before changing it."
 
@@ -59,7 +60,7 @@ def of_op(inquiry: Inquiry, op: Op) -> Writer:
     statement = inquiry.body(op.site[0]).at(op.site[1])
     if len(statement.writes) == 1:
         return of_statement(inquiry, statement, statement.writes[0], op.call)
-    place = inquiry.place_of_op(op)
+    place = place_of_op(inquiry, op)
     return Writer(place.text, place.source, culprits=place.culprits)
 
 
