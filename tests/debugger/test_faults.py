@@ -12,6 +12,7 @@ import pytest
 from harness.cli import breaks, run_cli, write_program
 from harness.debuggee import Debuggee
 from harness.rows import of_kind
+from safety.looking import crawl
 from torchloupe import wire
 from torchloupe.cli.channel import SidecarError
 from torchloupe.cli.dap import Disconnected
@@ -227,6 +228,27 @@ def test_killed_during_a_request(program):
     assert program.debuggee.process.wait(60) == -signal.SIGKILL
     assert not list(program.directory.glob("torchloupe-*"))
     assert "Warning" not in program.debuggee.output
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 rewrites the copy at each line")
+def test_the_stopped_frame_keeps_nothing_that_it_goes_on_to_delete(debug):
+    debuggee = debug(
+        """
+        import weakref, torch
+
+        def main():
+            batch, count = torch.ones(3), 1
+            reference = weakref.ref(batch)
+            count += 1  # stop
+            del batch
+            print(reference() is None, count, (lambda: count)())
+
+        main()
+        """
+    ).wait()
+    debuggee.evaluate("count = 10")
+    assert debuggee.ask() and crawl(debuggee, debuggee.frame, 2)
+    assert debuggee.finish().splitlines()[-1] == "True 11 11"
 
 
 NEVER = """

@@ -1,6 +1,7 @@
 """Looking at everything that a frame holds, in every way that Torchloupe offers."""
 
 import sys
+from functools import partial
 
 import torch
 
@@ -17,16 +18,22 @@ def look(frame=None):
     return with_scene(_everything, frame or sys._getframe(1))
 
 
+def glance(frame=None):
+    """Without the queries that scan the whole heap, which take most of a look's time."""
+    return with_scene(partial(_everything, scans=False), frame or sys._getframe(1))
+
+
 def look_away(frame=None):
     return 0
 
 
-def _everything(scene):
+def _everything(scene, scans=True):
     values = scene.snapshot.scope.locals
     rows = panel.rows(scene)
     for name, query in queries.QUERIES.items():
-        rows += queries.answer(scene, name, None)[1] if query.of_process else []
-        for variable in values if query.of_target else ():
+        if query.of_process and (scans or name not in ("hooks", "memory")):
+            rows += queries.answer(scene, name, None)[1]
+        for variable in values if query.of_target and (scans or name != "whois") else ():
             rows += queries.answer(scene, name, variable)[1]
     for variable in values:
         hover.markdown(scene, variable, False)

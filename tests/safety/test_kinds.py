@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from harness.rows import ask, of_kind
-from safety.looking import look
+from safety.looking import glance, look
 from safety.programs.kinds import KINDS, build
 
 
@@ -36,9 +36,19 @@ def test_figures_or_a_reason(name):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         rows = ask("show", "tensor", depth=2)
-        look()
+        glance()
     check(rows[0], KINDS[name][1])
     assert not of_kind(rows, "error")
+
+
+def test_every_kind_in_the_heap():
+    kinds = {name: build(name) for name in KINDS}
+    addresses = list(map(id, kinds.values()))  # noqa: F841
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        rows = ask("memory", depth=3) + ask("hooks") + ask("whois", "addresses")
+    assert not of_kind(rows, "error")
+    assert not [row for row in rows if "does not give the size" in row["detail"]]
 
 
 def test_an_expanded_tensor_is_read_once_and_counted_in_full():

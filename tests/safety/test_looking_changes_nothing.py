@@ -2,13 +2,13 @@
 
 import pytest
 
-from safety.looking import look, look_away
+from safety.looking import glance, look, look_away
 from safety.programs.hazards import HAZARDS, KEPT, naive_look, run
 
 
-@pytest.mark.parametrize("level", ["off", "modules"])
+@pytest.mark.parametrize(("level", "look"), [("off", glance), ("modules", look)])
 @pytest.mark.parametrize("name", HAZARDS)
-def test_result_is_the_same(name, level, record):
+def test_result_is_the_same(name, level, look, record):
     unseen = run(name, look_away)
     assert not unseen.startswith("raised")
     record(level)

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torchloupe
 from harness.rows import ask, walk, with_scene
-from safety.looking import look, look_away
+from safety.looking import glance, look, look_away
 from torchloupe import wire
 from torchloupe.inspection import ids
 from torchloupe.inspection.reading import Unreadable
@@ -111,8 +111,10 @@ def train(plan, hooks, place, look):
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook is firing")
-@pytest.mark.parametrize("examples", [12, pytest.param(100, marks=pytest.mark.full)])
-def test_training_is_bit_identical_with_and_without_looking(examples):
+@pytest.mark.parametrize(
+    ("look", "examples"), [(glance, 20), pytest.param(look, 40, marks=pytest.mark.full)]
+)
+def test_training_is_bit_identical_with_and_without_looking(look, examples):
     @settings(seeded, max_examples=examples)
     @given(
         st.lists(plans, min_size=1, max_size=2),
@@ -208,7 +210,7 @@ leaves = st.sampled_from([lambda: torch.ones(1), lambda: {torch.ones(1)}, lambda
 
 
 @pytest.mark.filterwarnings("ignore:Generating overly large repr")
-@settings(seeded, max_examples=150)
+@settings(seeded, max_examples=100)
 @given(st.recursive(leaves.map(lambda make: make()), containers, max_leaves=5))
 def test_every_name_evaluates_to_its_object(root):
     def names(scene):

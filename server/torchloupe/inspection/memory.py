@@ -1,6 +1,6 @@
 """Live tensor memory: each block once, under the holder that says most about it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,9 +39,10 @@ class Census:
 
 
 def census(snapshot: Snapshot) -> Census:
+    # First, because reading a frame's variables drops the copy that an earlier stop left on it.
+    named = places.find(snapshot, MAX_SEARCHED)
     with alone():  # Another read's scratch tensors are not the program's.
         everything = heap.instances(_is_holder)
-    named = places.find(snapshot, MAX_SEARCHED)
     live = [each for each in everything if is_a(each, torch.Tensor)]
     counter = _Counter(Census(named))
     unnamed = list(_roles_in_heap(everything))
@@ -120,14 +121,16 @@ class _Counter:
             return []
 
     def claim_saved(self, snapshot: Snapshot, named: list[Any], live: list[Any]) -> None:
+        roots = [*snapshot.backward_roots, *named, *live]
+        roots = list({id(t): t for t in checked(roots) if graph_carrier(t) is not None}.values())
         # A batch that is a slice of a data set does not make the data set an activation.
         data: dict[int | None, int] = {}
-        for each in checked(named):
+        for each in checked(named if roots else ()):
             if not tensors.requires_grad(each) and (extent := tensors.extent(each)):
                 data[extent.storage] = max(extent.stop - extent.start, data.get(extent.storage, 0))
         visited: set[Vertex] = set()
         try:
-            for graph in self._graphs(snapshot, [*snapshot.backward_roots, *named, *live]):
+            for graph in self._graphs(snapshot, roots):
                 for vertex in checked(reversed(graph.vertices)):
                     for kept in () if vertex in visited else saved.saved_tensors(vertex):
                         if kept.tensor is None:
@@ -140,8 +143,7 @@ class _Counter:
         except Unreadable as reason:
             self.census.gaps[f"saved activations that no variable holds: {reason}"] = None
 
-    def _graphs(self, snapshot: Snapshot, held: Iterable[Any]) -> Iterator[Graph]:
-        roots = list({id(t): t for t in checked(held) if graph_carrier(t) is not None}.values())
+    def _graphs(self, snapshot: Snapshot, roots: list[Any]) -> Iterator[Graph]:
         for _ in range(MAX_WALKS):
             if roots:
                 yield snapshot.walker.walk(roots[:MAX_ROOTS])

@@ -1,5 +1,6 @@
 """The variables of stack frames."""
 
+import ctypes
 import inspect
 import re
 import sys
@@ -58,17 +59,21 @@ def release_locals(read: set[int]) -> None:
     """Empties the copies that reading `f_locals` left on this thread's frames, given by id.
 
     Before Python 3.13 a frame keeps that copy, and with it tensors that the program goes on to
-    delete. The frame that a debugger is stopped in is spared: its copy is written back on resuming.
+    delete. The copy of the frame that a debugger is stopped in is written back on resuming. From
+    3.11 that happens only once, so it is done here, first; on 3.10 that frame is spared.
     """
     if sys.version_info >= (3, 13):
         return
     callee_is_debugger = True
     for frame in stack(sys._getframe(1)):
         file = frame.f_code.co_filename
-        if id(frame) in read and not callee_is_debugger and (names := local_names(frame)):
+        spared = callee_is_debugger and sys.version_info < (3, 11)
+        if id(frame) in read and not spared and (names := local_names(frame)):
             copy = frame.f_locals
             # The frame, `copy` and this call; one more, and the program holds `locals()`.
             if sys.getrefcount(copy) == 3:
+                if callee_is_debugger:
+                    ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
                 for name in names:
                     copy.pop(name, None)
         callee_is_debugger = is_debugger(file)

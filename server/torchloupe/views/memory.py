@@ -137,7 +137,8 @@ class _Tree:
         detail = wording.spaced(
             heading(info), use.saved_by and name and f"= {name}", larger and "on a larger storage"
         )
-        return Row("memory", label, detail, subject=use.tensor, name=name, actions=("lineage",))
+        actions = ("lineage", "hooks", "grad")
+        return Row("memory", label, detail, subject=use.tensor, name=name, actions=actions)
 
 
 def _allocator(device: str) -> str:

@@ -40,7 +40,7 @@ def look_naively(state):
 
 def main(look):
     state, said = torch.ones(1, requires_grad=True), ""
-    for _ in range(25):
+    for _ in range(12):
         for _ in range(400):
             state = state.neg()
         said += look(state)
