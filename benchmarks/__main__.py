@@ -23,7 +23,10 @@ def main() -> int:
         return 0
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "debugpy"))
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    print(f"{machine}, Python {platform.python_version()}, {versions}\n", flush=True)
+    print(f"{machine}, Python {platform.python_version()}, {versions}", flush=True)
+    if hasattr(os, "getloadavg"):
+        print(f"Load average at the start: {os.getloadavg()[0]:.1f}", flush=True)
+    print(flush=True)
     # A process each, so that no benchmark inherits another's heap.
     return max(subprocess.call([sys.executable, "-m", "benchmarks", n]) for n in names or NAMES)
 

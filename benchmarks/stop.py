@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -112,4 +113,5 @@ def _torchviz(program: Debuggee) -> float:
     arguments = {"expression": "drawn", "frameId": program.frame, "format": {"rawString": True}}
     taken, source = json.loads(program.dap.request("evaluate", **arguments)["result"])
     layout = {"input": source.encode(), "capture_output": True, "check": True}
-    return taken + min(_wall(lambda: subprocess.run(["dot", "-Tsvg"], **layout)) for _ in range(3))
+    layouts = (_wall(lambda: subprocess.run(["dot", "-Tsvg"], **layout)) for _ in range(5))
+    return taken + median(layouts)

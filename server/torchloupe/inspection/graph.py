@@ -90,6 +90,13 @@ def graph_carrier(tensor: torch.Tensor) -> torch.Tensor | None:
     return None if tensors.is_leaf(tensor) else tensor
 
 
+def _public(node: Any, name: str) -> Any:
+    """Only a custom Function's ctx can shadow an attribute, and going round that is slower."""
+    if torch_private.is_custom_node(node):
+        return torch_private.node_field(node, name)
+    return getattr(node, name)
+
+
 class Walker:
     """Walks graphs during one stop, and holds the wrappers, so that their ids stay true."""
 
@@ -139,7 +146,7 @@ class Walker:
         if found is None:
             try:
                 # First, because on a dead ctx this raises where the other calls segfault.
-                name = torch_private.node_field(node, "name")().rpartition("::")[2]
+                name = _public(node, "name")().rpartition("::")[2]
             except RuntimeError:
                 raise Unreadable("its graph no longer exists") from None
             leaf = node.variable if type(node).__name__ == "AccumulateGrad" else None
@@ -205,7 +212,7 @@ class _Walk:
             depth = self._depths[vertex]
             self._deepest = max(self._deepest, depth)
             if vertex.edges is None:
-                edges = torch_private.node_field(vertex.node, "next_functions")
+                edges = _public(vertex.node, "next_functions")
                 vertex.edges = [(self._walker.vertex(n), at) for n, at in edges if n is not None]
             for source, _ in vertex.edges:
                 self._reach(source, depth + 1)

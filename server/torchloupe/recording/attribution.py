@@ -39,7 +39,7 @@ class Timeline:
     def innermost(self, sequence: int) -> Call | None:
         if self.next_sequence is not None and sequence >= self.next_sequence:
             return None
-        at = bisect_right(self.calls, sequence, key=lambda call: call.start)
+        at = bisect_right(self._starts, sequence)
         call = self.calls[at - 1] if at else None
         while call is not None and call.end is not None and call.end <= sequence:
             call = call.parent
@@ -49,6 +49,10 @@ class Timeline:
         if self.full and sequence < self.calls[0].start:
             return f"older than the last {MAX_CALLS:,} module calls, which are all that is kept"
         return "made before recording began" if sequence < self.tape.first else None
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [call.start for call in self.calls]
 
     @cached_property
     def children(self) -> dict[Call | None, list[Call]]:

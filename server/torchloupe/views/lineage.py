@@ -128,12 +128,12 @@ class _Lineage:
         self._folds: dict[Call, _Fold] = {}
         self._homes: dict[Vertex, _Fold] = {}
         self._labels: dict[Vertex, str] = {}
-        for vertex in graph.vertices:
-            call = self.attribution.calls.get(vertex)
-            self._homes[vertex] = self._fold(call)
-            self._homes[vertex].entries.append(vertex)
+        for call, run in groupby(graph.vertices, key=self.attribution.calls.get):
+            home, vertices = self._fold(call), list(run)
+            self._homes.update(dict.fromkeys(vertices, home))
+            home.entries += vertices
             for each in enclosing(call):
-                self._folds[each].vertices.append(vertex)
+                self._folds[each].vertices += vertices
 
     def _fold(self, call: Call | None) -> _Fold:
         if call is None:
