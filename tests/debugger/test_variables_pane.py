@@ -40,7 +40,7 @@ def main():
     batch, pair = Batch(freed, 3), collections.namedtuple("Pair", "a b")(freed, small)
     method, bound = freed.register_hook, functools.partial(print, freed)
     safe, unsafe = Boasting(small), Boasting([freed])
-    count = 3
+    count, optimizer = 3, torch.optim.SGD([small], lr=0.5)
     print("same" if vector.tolist() == before else "changed")  # stop
     print("same" if vector.tolist() == before else "changed", model[1].inplace)
 
@@ -81,6 +81,7 @@ def stopped(tmp_path_factory):
         ("safe", "mine: tensor([1.0000, 2.5000])"),
         ("unsafe", "Boasting(held=[f32[64]])"),
         ("count", "3"),
+        ("optimizer", "SGD  1 tensor  lr 0.5"),
     ],
 )
 def test_line(stopped, path, text):

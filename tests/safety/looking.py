@@ -1,6 +1,7 @@
 """Looking at everything that a frame holds, in every way that Torchloupe offers."""
 
 import sys
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -8,7 +9,8 @@ import torch
 from harness.rows import with_scene
 from torchloupe.inspection.holdings import is_torch_object
 from torchloupe.inspection.objects import MISSING
-from torchloupe.views import hover, panel, queries, variables
+from torchloupe.inspection.reading import Unreadable
+from torchloupe.views import diagram, hover, panel, queries, variables, viewer
 
 MAX_ROWS = 1500
 
@@ -38,7 +40,23 @@ def _everything(scene, scans=True):
     for variable in values:
         hover.markdown(scene, variable, False)
         hover.hint(scene, variable)
+        _picture(scene, variable, values[variable])
     return _expand(rows) + _expand_variables(list(values.values()))
+
+
+def _picture(scene, name, value):
+    with suppress(Unreadable):
+        diagram.diagram(scene, name, value, {})
+    for view in (viewer.View(), viewer.View(gradient=True)):
+        for read in (
+            viewer.plan,
+            viewer.figures,
+            viewer.first_non_finite,
+            partial(viewer.numbers, window=[0, 0, 2, 2]),
+            partial(viewer.tile, window=[0, 0, 2, 2], room=[2, 2]),
+        ):
+            with suppress(Unreadable):
+                read(scene, value, view)
 
 
 def _expand(rows):

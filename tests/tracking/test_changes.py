@@ -171,5 +171,7 @@ def test_a_read_cancelled_before_it_listed_anything():
 
 
 def test_a_search_that_was_cut_short_says_so():
-    many = [[torch.ones(1)]] * 30_000  # noqa: F841
+    many = [[torch.ones(1)]] * 30_000
     assert "20,000 members" in ask("changes")[-1]["detail"]
+    many = [[[[[[[[[[torch.ones(1)]]]]]]]]]]  # noqa: F841
+    assert "8 levels deep" in ask("changes")[-1]["detail"]

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import optimizers, scopes, tensors
+from . import holdings, optimizers, scopes, tensors
 from .members import Member, Via, members
 from .names import Name
 from .objects import brief, is_a, is_atom, literal
@@ -106,8 +106,11 @@ def _search(root: Place, budget: int, places: Places) -> int:
         elif is_a(owner, torch.Tensor) or is_a(owner, nn.Module):
             ordered = sorted(members(owner), key=lambda member: member.via is Via.CHILD)
             held, depth = [_inside(place, member) for member in ordered], 0
+        elif depth >= MAX_DEPTH:  # Most such paths lead into the workings of a library.
+            held = []
+            places.complete = places.complete and not holdings.search(owner, 20).found
         else:
-            found = list(islice(members(owner), budget + 1 if depth < MAX_DEPTH else 0))
+            found = list(islice(members(owner), budget + 1))
             places.complete = places.complete and len(found) <= budget
             held = [_inside(place, member) for member in found[:budget]]
             budget -= len(held)

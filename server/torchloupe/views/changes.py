@@ -17,9 +17,10 @@ from ..inspection.sources import is_torch
 from ..inspection.stops import Earlier, Series
 from ..recording.record import MAX_STEPS
 from . import gradient_norms, objects
-from .figures import heading, when
+from .figures import heading
 from .rows import Row, guarded, note, paged, section
 from .scene import Scene
+from .tracking import search_limits, when
 
 T = TypeVar("T")
 
@@ -53,8 +54,7 @@ def rows(scene: Scene) -> list[Row]:
     else:
         found = _comparison(scene, survey, earlier)
     if not survey.places.complete:
-        why = f"only {changes.MAX_SEARCHED:,} members are searched under each variable"
-        found.append(note("Not all tracked", why))
+        found.append(note("Not all tracked", search_limits(changes.MAX_SEARCHED)))
     layers = gradient_norms.layers(place.value for place in survey.places.modules)
     return found + _section("Gradient norms", layers, lambda m: gradient_norms.row(scene, m))
 

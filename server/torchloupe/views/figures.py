@@ -4,7 +4,6 @@ from typing import Any
 
 from .. import wording
 from ..inspection.statistics import Statistics
-from ..inspection.stops import Earlier
 from ..inspection.tensors import TensorInfo
 
 
@@ -37,13 +36,6 @@ def _spread(found: Statistics, info: TensorInfo) -> str:
     span = f"{wording.number(low, digits)}…{wording.number(high, digits)}"
     std = "" if found.std is None else f" σ {wording.number(found.std)}"
     return f"{span}  μ {wording.number(mean, digits)}{std}"
-
-
-def when(earlier: Earlier[Any]) -> str:
-    """`train.py:37, 2 stops ago`."""
-    if earlier.stops_ago is None or earlier.stops_ago == 1:
-        return earlier.place
-    return f"{earlier.place}, {earlier.stops_ago:,} stops ago"
 
 
 def nested_text(values: Any) -> str:

@@ -11,9 +11,10 @@ from ..inspection.memory import Use
 from ..inspection.places import Place, Role
 from ..inspection.reading import checked
 from ..inspection.stops import Series
-from .figures import heading, when
+from .figures import heading
 from .rows import Row, note, paged
 from .scene import Scene
+from .tracking import search_limits, when
 
 FEW = 12  # A group with no more holders than this starts open.
 
@@ -58,8 +59,7 @@ def rows(scene: Scene) -> list[Row]:
         *(note("Not counted", gap) for gap in census.gaps),
     ]
     if not census.places.complete:
-        why = f"only {memory.MAX_SEARCHED:,} members are searched under each variable"
-        remarks.append(note("Not named", why))
+        remarks.append(note("Not all named", search_limits(memory.MAX_SEARCHED)))
     return (found or [note("No tensor memory", "no live tensor holds any")]) + remarks
 
 

@@ -15,7 +15,16 @@ import torch
 from torch import nn
 
 from .. import wording
-from ..inspection import hazards, members, modules, saved, statistics, tensors, torch_private
+from ..inspection import (
+    hazards,
+    members,
+    modules,
+    optimizers,
+    saved,
+    statistics,
+    tensors,
+    torch_private,
+)
 from ..inspection import objects as plain
 from ..inspection.graph import Walker
 from ..inspection.members import Member, Via
@@ -89,6 +98,8 @@ def _line(value: Any, nested: bool, prefer_repr: bool) -> str | None:
         return _tensor_line(value, nested)
     if is_a(value, nn.Module):
         return modules.title(value) if nested else _module_line(value)
+    if is_a(value, torch.optim.Optimizer):
+        return type_name(value) if nested else _optimizer_line(value)
     if issubclass(type(value), hazards.STORAGES):
         size, device, _ = torch_private.storage_facts(value)
         return f"{type_name(value)} of {wording.byte_size(size)} on {device}"
@@ -119,6 +130,17 @@ def _module_line(module: nn.Module) -> str:
         modules.title(module),
         elements and f"{wording.amount(elements)} params",
         "train" if modules.is_training(module) else "eval",
+    )
+
+
+def _optimizer_line(optimizer: torch.optim.Optimizer) -> str:
+    groups = optimizers.groups(optimizer)
+    rates = [group.options.get("lr") for group in groups]
+    shown = dict.fromkeys(wording.number(rate) for rate in rates if type(rate) is float)
+    return wording.spaced(
+        type_name(optimizer),
+        wording.counted(sum(len(group.slots) for group in groups), "tensor"),
+        shown and f"lr {wording.listed(shown, last=', ')}",
     )
 
 
