@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { readMappings, toLocalPath } from "../../src/debug/pathMappings";
+import { placeText, readMappings, toLocalPath } from "../../src/debug/pathMappings";
 import { findIds } from "../../src/ids";
 import { defaultExpression } from "../../src/language/defaultExpression";
 import { withoutIcons, withoutLinks } from "../../src/plainText";
@@ -46,6 +46,12 @@ test("ids are found in decimal and hex, but not in floats, words or small number
 test("the program's text is never an icon or a link", () => {
   assert.equal(withoutIcons("$(bug) $(sync~spin) $5"), "\\$(bug) \\$(sync~spin) $5");
   assert.doesNotMatch(withoutLinks("[a](command:x) [b](https://example.invalid)"), /\]\(/);
+});
+
+test("a place is its file's name, or a cell", () => {
+  const places = ["C:\\app\\net.py", "/tmp/ipykernel_41/1176648269.py", "/runs/12/3.py"];
+  const texts = places.map((file) => placeText({ file, line: 5 }));
+  assert.deepEqual(texts, ["net.py:5", "cell:5", "3.py:5"]);
 });
 
 test("paths follow pathMappings", () => {

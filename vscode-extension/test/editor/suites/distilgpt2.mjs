@@ -18,6 +18,18 @@ export function distilgpt2(editor) {
     await editor.sourceShows(/hidden_states +f32\[1, 7, 768\] *= self\.ln_2/);
   });
 
+  test("even without justMyCode, no frame of Torchloupe's is on the stack", async () => {
+    const files = await editor.host(async ({ debug: { activeStackItem: item } }) => {
+      const trace = await item.session.customRequest("stackTrace", { threadId: item.threadId });
+      return trace.stackFrames.map(({ source }) => source.path);
+    });
+    assert.ok(files.some((path) => path.endsWith("nn/modules/module.py")));
+    assert.deepEqual(
+      files.filter((path) => /_torchloupe|torchloupe\/(sidecar|recording)/.test(path)),
+      [],
+    );
+  });
+
   test("hooks and lineage", async () => {
     await panel.choose("Show Hooks on This Module", "Modules", "self");
     await panel.takeAnswer(/keep_attention.*attn.*fired 1×/);
