@@ -46,6 +46,7 @@ test-extension: $(TOOLS) vsix
 test-full: test corner-oldest corner-newest
 	$(BIN)/python -m pip install -q -e ".[libraries]"
 	$(BIN)/pytest -n 2 -m full
+	$(NPM) run test:editor -- full
 
 bench: $(TOOLS)
 	$(BIN)/python -m benchmarks
@@ -56,6 +57,7 @@ newest := python=3.13 pytorch-cpu=2.14.1
 # The debugpy that Microsoft's extension bundles; .venv has a later one.
 BUNDLED_DEBUGPY := debugpy==1.8.21
 CORNER_TESTS ?= -m "not full"
+SHORT_PASS := tests/contracts $(addprefix tests/core/test_,cases.py ended_threads.py notebook.py)
 
 corner-%:
 	@command -v micromamba >/dev/null || { echo "Install micromamba to test other versions."; exit 1; }
@@ -64,7 +66,7 @@ corner-%:
 	$(CORNERS)/$*/bin/python -m pytest -n 2 $(CORNER_TESTS)
 
 test-corner:
-	$(MAKE) corner-newest CORNER_TESTS='-m "not full" tests/contracts tests/core/test_cases.py'
+	$(MAKE) corner-newest CORNER_TESTS='-m "not full" $(SHORT_PASS)'
 
 # Torch goes first and by itself, so that no other package chooses its version.
 # It warns where NumPy is missing.

@@ -63,7 +63,7 @@ def test_it_runs_a_program_whose_environment_has_only_torch(tmp_path, package):
     for name in SOURCES:
         shutil.copy(ROOT / name, source)
     python = environment(tmp_path / "tool", "torch", "debugpy", "pygls", "msgpack", "hatchling")
-    install = ["install", "-q", "--no-index", "--no-build-isolation", package(source)]
+    install = ["install", "-q", "--no-deps", "--no-index", "--no-build-isolation", package(source)]
     call(sys.executable, "-m", "pip", "--python", python, *install)
     shutil.rmtree(source)
 
