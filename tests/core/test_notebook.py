@@ -1,6 +1,7 @@
 """A real ipykernel: its debugger, and the Python API's HTML."""
 
 import itertools
+import os
 import textwrap
 from html.parser import HTMLParser
 
@@ -53,9 +54,9 @@ class Notebook:
 
 @pytest.fixture(scope="module")
 def notebook(tmp_path_factory):
-    manager, client = start_new_kernel(
-        startup_timeout=PATIENCE, cwd=tmp_path_factory.mktemp("notebook")
-    )
+    directory = tmp_path_factory.mktemp("notebook")
+    environment = {**os.environ, "IPYTHONDIR": str(directory)}
+    manager, client = start_new_kernel(startup_timeout=PATIENCE, cwd=directory, env=environment)
     try:
         made = Notebook(client)
         made.run(
