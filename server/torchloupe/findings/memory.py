@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ class _Kept:
     vertices: set[Vertex]
     passes: int
     model: Any  # None if the passes are no calls of a module.
+    recurrent: bool  # Whether each pass feeds the next, which makes them one graph.
 
 
 def rule(inquiry: Inquiry) -> Iterator[Finding]:
@@ -73,7 +75,16 @@ def _holders(inquiry: Inquiry) -> Iterator[_Kept]:
             )
             passes, model = min(uses.values(), default=0), None
         if passes >= MANY and inquiry.names.best(holder) is not None:
-            yield _Kept(holder, vertices, passes, model)
+            yield _Kept(holder, vertices, passes, model, _is_recurrent(inquiry, vertices, model))
+
+
+def _is_recurrent(inquiry: Inquiry, vertices: set[Vertex], model: Any) -> bool:
+    roots = {v: [*enclosing(call)][-1] for v in vertices if (call := inquiry.call_of(v))}
+    own = {vertex: root for vertex, root in roots.items() if root.log.owner() is model}
+    if not own:
+        return False
+    latest = max(own, key=lambda vertex: vertex.sequence)
+    return len({own[vertex] for vertex in inquiry.under(latest) if vertex in own}) > 1
 
 
 def _finding(inquiry: Inquiry, kept: _Kept) -> Finding | None:
@@ -95,19 +106,22 @@ def _finding(inquiry: Inquiry, kept: _Kept) -> Finding | None:
     variable = name.expression.partition(".")[0]
     escapes = not frames or variable == "self"
     escapes = escapes or any(_feeds(frame, variable, lambda s: s.returns) for frame in frames)
+    handed_on = not for_inference and any(
+        _feeds(frame, variable, partial(_hands_on, frame, adding)) for frame in frames
+    )
+    escapes = escapes or handed_on or kept.recurrent
     if escapes and not (spent or for_inference):
         return None
     severity: Severity = "warning" if spent or ((adding or hooked) and not escapes) else "note"
-    by_saver = _saved_bytes(inquiry, kept.vertices)
+    by_saver, counts = _saved_bytes(inquiry, kept.vertices)
     size, least = sum(by_saver.values()), "at least " if inquiry.graph.cut else ""
     of = "" if kept.model is None else f" of {inquiry.name(kept.model)}"
     cost = f"{least}{len(kept.vertices):,} nodes"
     if size:
         saver, most = by_saver.most_common(1)[0]
-        cost = (
-            f"{least}{wording.byte_size(size)} of saved tensors, most of it "
-            f"({wording.byte_size(most // kept.passes)} a pass) saved by {saver}"
-        )
+        each = f"{wording.byte_size(most // kept.passes)} a pass"
+        share = wording.byte_size(most) if counts[saver] % kept.passes else each
+        cost = f"{least}{wording.byte_size(size)} of saved tensors; {saver} saves most ({share})"
     return Finding(
         "graphs-kept-alive",
         severity,
@@ -123,6 +137,10 @@ def _finding(inquiry: Inquiry, kept: _Kept) -> Finding | None:
             *inquiry.shown([kept.holder]),
         ],
     )
+
+
+def _hands_on(frame: Frame, adding: Statement | None, statement: Statement) -> bool:
+    return statement is not adding and frame.may_run_other_code(statement)
 
 
 def _hook_that_fills(kept: _Kept) -> hooks.Hook | None:
@@ -160,9 +178,9 @@ def _feeds(frame: Frame, expression: str, is_goal: Callable[[Statement], bool]) 
     return False
 
 
-def _saved_bytes(inquiry: Inquiry, vertices: set[Vertex]) -> Counter[str]:
-    """Each storage counts once, for the earliest node that saved it. Weights are not counted."""
-    found: Counter[str] = Counter()
+def _saved_bytes(inquiry: Inquiry, vertices: set[Vertex]) -> tuple[Counter[str], Counter[str]]:
+    """Bytes and storages, each for the earliest node that saved it. Weights are left out."""
+    found, counts = Counter[str](), Counter[str]()
     seen = {None, *map(storage_of, inquiry.parameters.values())}
     for vertex in sorted(vertices, key=lambda each: each.sequence):
         for tensor in (slot.tensor for slot in inquiry.saved(vertex)):
@@ -174,4 +192,5 @@ def _saved_bytes(inquiry: Inquiry, vertices: set[Vertex]) -> Counter[str]:
             module = call.log.owner() if call else None
             saver = vertex.operation if module is None else inquiry.name(module)
             found[saver] += tensors.byte_size(tensor if base is None else base)
-    return found
+            counts[saver] += 1
+    return found, counts

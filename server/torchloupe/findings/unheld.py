@@ -112,7 +112,7 @@ def _unheld(inquiry: Inquiry, held: list[torch.Tensor]) -> Finding:
     stale = [slot for owner, slot in _orphans(inquiry) if owner is optimizer]
     source = _joined_later(inquiry, held, optimizer)
     why = f"Add {it} to {name}, or freeze {it} with requires_grad_(False) if that is intended."
-    remedy = f"Create {name} after the model is complete." if source or stale else why
+    remedy = "Create the optimizer after the model is complete." if source or stale else why
     cause = ""
     if source is not None:
         cause = f" {'It was' if one else 'They were'} created{at(source)}, after {name}."
@@ -252,7 +252,7 @@ def _orphaned(inquiry: Inquiry, optimizer: torch.optim.Optimizer, stale: list[Sl
         if one
         else f"Slots {numbers} of {name} still hold replaced parameters ({shapes}), which belong "
         "to no module and get no gradient.",
-        f"Create {name} after the model is complete.",
+        "Create the optimizer after the model is complete.",
         [optimizer, *kept],
         inquiry.step_source(optimizer),
         [

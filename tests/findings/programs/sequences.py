@@ -48,7 +48,24 @@ class Agent:
         self.steps.clear()
 
 
+def update(optimizer, losses):
+    optimizer.zero_grad()
+    sum(losses).backward()
+    optimizer.step()
+
+
+def elsewhere():
+    cell = nn.RNNCell(4, 4)
+    state, losses = torch.zeros(4), []
+    for x in torch.randn(9, 4):
+        state = cell(x, state)
+    for x in torch.randn(4, 4):
+        losses.append(cell(x).sum())
+    update(torch.optim.SGD(cell.parameters(), lr=0.1), losses)
+
+
 recurrent()
+elsewhere()
 agent = Agent()
 for episode in torch.randn(2, 9, 4):
     for state in episode:
