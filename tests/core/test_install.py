@@ -79,3 +79,13 @@ def test_it_runs_a_program_whose_environment_has_only_torch(tmp_path, package):
         assert "model.trunk[2]" in of_kind(rows, "id")[0]["detail"]
         assert of_kind(rows, "tensor")[0]["data"]["nan"] == 0
         assert not of_kind(rows, "error")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links its environment together")
+def test_the_debug_console_has_the_api_where_nothing_is_installed(debug, tmp_path):
+    source = "import torch\nx = torch.ones(2)\nprint(x)  # stop"
+    program = debug(source, python=str(environment(tmp_path / "bare", "torch"))).wait()
+    program.evaluate("import torchloupe")
+    assert program.evaluate("torchloupe.show(x)")["result"].startswith("x  f32[2]  all 1")
+    assert "No findings" in program.evaluate("torchloupe.findings()")["result"]
+    program.finish()
