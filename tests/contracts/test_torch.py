@@ -1,5 +1,6 @@
 """What `inspection/torch_private` assumes of torch. A failure here names what a release changed."""
 
+import gc
 import sys
 import threading
 import warnings
@@ -48,6 +49,16 @@ def test_fields_pass_over_a_subclass():
     with private.quiet():
         assert private.field(liar, "dtype") is torch.float32
         assert not private.dispatches_to_python(liar)
+
+
+def test_a_tensor_from_the_collector_can_outlive_its_owner():
+    owner = leaf()
+    owner.grad = torch.ones(3)
+    key = id(owner.grad)
+    (found,) = [each for each in gc.get_objects() if id(each) == key]
+    private.adopt(found)
+    del owner
+    assert found.tolist() == [1, 1, 1]
 
 
 def test_versions_and_views():

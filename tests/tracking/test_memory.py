@@ -102,6 +102,17 @@ def test_growth_names_the_holder():
     assert sizes(rows)["Other tensors"]["trainer.history"] == 3000 * 8 + 400
 
 
+def test_what_only_a_hook_holds():
+    def record(layer):
+        outputs = []
+        layer.register_forward_hook(lambda module, args, output: outputs.append(output))
+
+    model = nn.Sequential(nn.ReLU())
+    record(model[0])
+    model(torch.ones(10)), model(torch.ones(10))
+    assert sizes(ask("memory", depth=2))["Other tensors"]["hooks on model[0]"] == 80
+
+
 def test_a_tensor_that_no_variable_reaches_is_counted():
     ask("memory", depth=0)
     hidden = iter([torch.ones(1000)])  # noqa: F841

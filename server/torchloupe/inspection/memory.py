@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import heap, modules, optimizers, places, saved, tensors, torch_private
+from . import heap, holdings, hooks, modules, optimizers, places, saved, tensors, torch_private
 from .graph import MAX_ROOTS, Graph, Vertex, graph_carrier
 from .objects import is_a
 from .places import Place, Role
@@ -29,6 +29,7 @@ class Use:
     role: Role
     place: Place | None = None
     saved_by: tuple[Graph, Vertex, str] | None = None  # With the name of the slot.
+    hooked: Place | None = None  # The module whose hook has captured it.
 
 
 @dataclass(eq=False)
@@ -57,6 +58,8 @@ def census(snapshot: Snapshot) -> Census:
     counter.claim_saved(snapshot, [place.value for place in named.tensors], live)
     for place in named.tensors:
         counter.claim(place.value, Role.OTHER, place)
+    for module, tensor in _captured(named.modules):
+        counter.claim(tensor, Role.OTHER, hooked=module)
     for tensor in live:
         counter.claim(tensor, Role.OTHER)
     return counter.census
@@ -68,6 +71,18 @@ def _is_holder(value: object) -> bool:
 
 def _is_in_optimizer(place: Place) -> bool:
     return place.holder is not None and is_a(place.holder.value, torch.optim.Optimizer)
+
+
+def _captured(held: list[Place]) -> Iterator[tuple[Place, torch.Tensor]]:
+    seen: set[int] = set()
+    for module in checked(held):
+        for hook in checked(hooks.on_module_itself(module.value)):
+            for _, value in hook.function.captures:
+                if is_a(value, torch.Tensor):
+                    yield module, value
+                elif id(value) not in seen:
+                    seen.add(id(value))
+                    yield from ((module, each) for each in holdings.held_tensors(value).tensors)
 
 
 def _roles_in_heap(everything: list[Any]) -> Iterator[tuple[Role, torch.Tensor]]:
@@ -98,6 +113,7 @@ class _Counter:
         role: Role,
         place: Place | None = None,
         saved_by: tuple[Graph, Vertex, str] | None = None,
+        hooked: Place | None = None,
     ) -> None:
         if id(tensor) in self._done:
             return
@@ -108,7 +124,8 @@ class _Counter:
             if more > 0:
                 self._claimed[block.device, block.address] = block.size
                 sizes[block.device] = sizes.get(block.device, 0) + more
-        self.census.uses += [Use(tensor, *each, role, place, saved_by) for each in sizes.items()]
+        for device, size in sizes.items():
+            self.census.uses.append(Use(tensor, device, size, role, place, saved_by, hooked))
 
     def _blocks(self, tensor: torch.Tensor) -> list[Block]:
         checkpoint()

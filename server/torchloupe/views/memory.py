@@ -74,6 +74,8 @@ def _holder(scene: Scene, use: Use, modules: dict[int, Place]) -> tuple[Hashable
         place = modules.get(id(call.log.owner()))
         if place is None:
             return (label := scene.history.mention(call)), label
+    elif use.hooked is not None:
+        return (use.hooked.key, "hooks", None), f"hooks on {use.hooked.name}"
     elif use.place is None:
         return None, "no name"
     else:

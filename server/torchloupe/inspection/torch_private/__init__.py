@@ -59,6 +59,13 @@ def is_uninitialized(tensor: torch.Tensor) -> bool:
     return issubclass(type(tensor), vars(torch.nn.parameter)["UninitializedTensorMixin"])
 
 
+def adopt(tensor: torch.Tensor) -> None:
+    """For a tensor found through the collector. Older versions let C++ free one that Python has
+    no other reference to, which leaves a broken object and a warning."""
+    with _C.DisableTorchFunction():
+        TensorBase._fix_weakref(tensor)
+
+
 def version(tensor: torch.Tensor) -> int | None:
     return None if TensorBase.is_inference(tensor) else int(field(tensor, "_version"))
 
