@@ -2,9 +2,14 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
+
+# From Python 3.12, a hidden thread whose object is freed as it ends leaves a dummy in `threading`.
+# pydevd lists that dummy, and suspends the next thread that gets its ident. So each is kept here.
+_started: list[threading.Thread] = []
 
 
 def start_hidden(name: str, work: Callable[[], None]) -> threading.Thread:
@@ -12,6 +17,10 @@ def start_hidden(name: str, work: Callable[[], None]) -> threading.Thread:
     # sys.settrace dispatch checks the first mark and sys.monitoring the second, once, at the start.
     vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
     thread.start()
+    for ended in [each for each in _started if not each.is_alive()]:
+        with suppress(ValueError):  # Another thread has removed it.
+            _started.remove(ended)
+    _started.append(thread)
     return thread
 
 

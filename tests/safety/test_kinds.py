@@ -94,7 +94,7 @@ def test_distributed_tensors_while_the_peer_is_idle(tmp_path):
     program = Path(__file__).parent / "programs" / "two_ranks.py"
     ranks = [subprocess.Popen([sys.executable, program, str(at), tmp_path]) for at in range(2)]
     try:
-        assert [rank.wait(200) for rank in ranks] == [0, 0]
+        assert all(rank.wait(200) == 0 for rank in ranks)
     finally:
         for rank in ranks:
             rank.kill()

@@ -42,7 +42,9 @@ def main(rank, directory):
         store.set("looked", "yes")
     assert (pending + 0).tolist() == [2, 2]
     assert sharded.full_tensor().tolist() == [1, 3, 11, 13]
-    dist.destroy_process_group()
+    store.set(f"done {rank}", "yes")
+    store.wait(["done 0", "done 1"])
+    os._exit(0)  # Gloo's teardown can hang once the peer has gone.
 
 
 if __name__ == "__main__":
