@@ -71,18 +71,56 @@ def goes_straight(code: CodeType, after: int, until: int | None, *, loops: bool)
     start = listing.at(after)
     returns = {index for index, op in enumerate(listing.ops) if op.opname == "RETURN_VALUE"}
     goals = returns if until is None else {listing.at(until)}
-    # Reaching the first call again would have made another call, which the record would show.
-    ends = goals | {start}
-    reached = _spread([start + 1], listing.successors, ends)
-    before_goals = [each for goal in goals & reached for each in listing.predecessors[goal]]
-    for index in (_spread(before_goals, listing.predecessors, ends) & reached) - ends:
+    between = _between(listing, start, goals)
+    for index in between or ():
         op = listing.ops[index]
         branches = listing.successors[index] != [index + 1]
         if not op.opname.startswith(_INERT) or (branches and not loops):
             return False
         if op.opname == "LOAD_ATTR" and op.argval in _MAKES_A_TENSOR:
             return False
-    return not goals.isdisjoint(reached)
+    return between is not None
+
+
+def is_given_to(code: CodeType, after: int, until: int) -> bool:
+    """Given that the code goes straight between two calls: whether it hands the second the result
+    of the first, rather than the same tensor by another way."""
+    listing = _listing(code)
+    start, end = listing.at(after), listing.at(until)
+    end += listing.ops[end].opname == "PRECALL"
+    start += listing.ops[start].opname == "PRECALL"
+    stored = listing.stored(start + 1)
+    if not stored:
+        return _next_to_take(listing, start, 0) == end
+    between, variable = _between(listing, start, {end}) or (), stored[0]
+    if sum(variable in listing.stored(index) for index in between) > 1:
+        return False
+    return any(
+        _next_to_take(listing, index, loaded[::-1].index(variable)) == end
+        for index in between
+        if variable in (loaded := listing.loaded(index))
+    )
+
+
+def _next_to_take(listing: _Listing, index: int, above: int) -> int | None:
+    """The call that takes a value which this instruction left on the stack, under so many others."""
+    for at, op in enumerate(listing.ops[index + 1 :], index + 1):
+        if op.opname.startswith((*_STORES, "POP_TOP", "RETURN_")):
+            break
+        above += dis.stack_effect(op.opcode, op.arg, jump=False)
+        if above < 0 and op.opname.startswith("CALL"):
+            return at
+    return None
+
+
+def _between(listing: _Listing, start: int, goals: set[int]) -> set[int] | None:
+    """The instructions on the ways from one to a goal. None if there is no way."""
+    # Reaching the first call again would have made another call, which the record would show.
+    ends = goals | {start}
+    reached = _spread([start + 1], listing.successors, ends)
+    before_goals = [each for goal in goals & reached for each in listing.predecessors[goal]]
+    on_the_way = (_spread(before_goals, listing.predecessors, ends) & reached) - ends
+    return None if goals.isdisjoint(reached) else on_the_way
 
 
 def _spread(pending: list[int], onward: list[list[int]], ends: set[int]) -> set[int]:

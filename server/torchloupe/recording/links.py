@@ -12,7 +12,7 @@ from ..inspection.graph import Graph, Vertex
 from ..inspection.objects import is_a
 from . import flows
 from .attribution import enclosing
-from .handover import calls_that_assign, goes_nowhere_else, goes_straight
+from .handover import calls_that_assign, goes_nowhere_else, goes_straight, is_given_to
 from .history import History
 from .record import Call
 from .sketches import TensorSketch, tensors_in
@@ -104,6 +104,9 @@ class CallLinks:
         handed = [Link(call) for call in takers]
         maker = self
         while maker._passes_on(tensor) and (call := handed_by(self._history, maker._call, tensor)):
+            site = maker._call.site
+            if call.site[0] is not site[0] or not _only_to(call, site[1]):
+                break  # Others may have had the tensor by another way.
             maker = CallLinks(self._history, call)
         if complete or not (tensor.requires_grad and maker._own) or maker._passes_on(tensor):
             return Links(handed, unknown=None if complete else self._why_unknown(tensor))
@@ -271,7 +274,7 @@ def handed_by(history: History, call: Call, tensor: TensorSketch) -> Call | None
     for earlier, later in zip(siblings[:at][::-1], siblings[: at + 1][::-1], strict=False):
         if not _nothing_between(earlier, later):
             break
-        if tensor in tensors_in(earlier.output):
+        if tensor in tensors_in(earlier.output) and _takes(call, tensor, earlier):
             return earlier
     # A call's arguments live as long as it runs, so within it their ids are theirs alone.
     parent = call.parent
@@ -323,7 +326,7 @@ def _handed_to(history: History, call: Call, tensor: TensorSketch) -> tuple[list
     for later in siblings[siblings.index(call) + 1 :]:
         if not _nothing_between(earlier, later):
             return found, False
-        if tensor in tensors_in(later.args, later.kwargs):
+        if tensor in tensors_in(later.args, later.kwargs) and _takes(later, tensor, call):
             found.append(later)
             if earlier is call and _only_to(call, later.site[1]):
                 return found, True
@@ -334,6 +337,12 @@ def _handed_to(history: History, call: Call, tensor: TensorSketch) -> tuple[list
         return found, False
     outside, complete = _handed_to(history, call.parent, tensor)
     return found + outside, complete and earlier is call and _only_to(call, None)
+
+
+def _takes(later: Call, tensor: TensorSketch, earlier: Call) -> bool:
+    """After `shortcut(x)` has returned its input, `conv(x)` takes that tensor, but not from there."""
+    handed_on = tensor in tensors_in(earlier.args, earlier.kwargs)
+    return not handed_on or is_given_to(*earlier.site, later.site[1])
 
 
 def _only_to(call: Call, offset: int | None) -> bool:
