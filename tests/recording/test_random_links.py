@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from harness.rows import walk, with_scene
 from torch import nn
 
+from harness.rows import walk, with_scene
 from torchloupe.recording.record import RECORD
 from torchloupe.views import calls, outline
 

@@ -103,7 +103,7 @@ def is_given_to(code: CodeType, after: int, until: int) -> bool:
 
 
 def _next_to_take(listing: _Listing, index: int, above: int) -> int | None:
-    """The call that takes a value which this instruction left on the stack, under so many others."""
+    """The call that takes a value which this instruction left on the stack, below `above` more."""
     for at, op in enumerate(listing.ops[index + 1 :], index + 1):
         if op.opname.startswith((*_STORES, "POP_TOP", "RETURN_")):
             break

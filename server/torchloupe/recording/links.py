@@ -340,7 +340,7 @@ def _handed_to(history: History, call: Call, tensor: TensorSketch) -> tuple[list
 
 
 def _takes(later: Call, tensor: TensorSketch, earlier: Call) -> bool:
-    """After `shortcut(x)` has returned its input, `conv(x)` takes that tensor, but not from there."""
+    """After `skip(x)` has returned its input, `conv(x)` takes that tensor, but not from there."""
     handed_on = tensor in tensors_in(earlier.args, earlier.kwargs)
     return not handed_on or is_given_to(*earlier.site, later.site[1])
 
