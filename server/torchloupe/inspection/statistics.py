@@ -122,7 +122,7 @@ def blocks(array: torch.Tensor) -> Iterator[torch.Tensor]:
     if array.dtype not in _FAST_TYPES:  # The rest are computed on in wider types.
         size //= 2
     elif array.is_contiguous() and (not array.is_cpu or torch.get_num_threads() > 1):
-        size *= 4  # It needs no copy, and each block costs several meetings of the threads.
+        size *= 2  # It needs no copy, and each block costs several meetings of the threads.
     if array.numel() > size:
         array = array.permute(sorted(range(array.dim()), key=array.stride, reverse=True))
     if array.numel() <= size:

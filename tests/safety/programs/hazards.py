@@ -382,7 +382,7 @@ def traced_by_jit(look):
         return y.cos()
 
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.filterwarnings("ignore", ".*deprecated")
         return torch.jit.trace(function, torch.ones(3), check_trace=False).code
 
 
