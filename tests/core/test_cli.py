@@ -124,6 +124,7 @@ def test_a_program_without_torch_notices_nothing(tmp_path):
         ("raise SystemExit(0)", 3, "never stopped"),
         ("raise SystemExit(7)", 7, ""),
         ("import os; os.kill(os.getpid(), 9)", 137, ""),
+        ("import os, sys; os.execv(sys.executable, [sys.executable, '-c', 'exit(4)'])", 4, ""),
         ("def broken(:", 1, "SyntaxError"),
     ],
 )
@@ -140,6 +141,26 @@ def test_a_program_that_exits_in_the_middle_of_a_request(tmp_path):
     assert done.status == 9
     for answer in done.stops[0]["answers"]:
         assert "ended before it answered" in answer["rows"][0]["data"]["reason"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="forks")
+def test_children_that_are_killed_as_we_attach_do_not_end_the_session(tmp_path):
+    program = write_program(
+        tmp_path,
+        """
+        import os, time
+        for step in range(25):
+            if not (child := os.fork()):
+                time.sleep(100)
+                os._exit(0)
+            time.sleep(step / 100)
+            os.kill(child, 9)
+            os.waitpid(child, 0)
+        print("survived")  # stop
+        """,
+    )
+    done = run_cli("run", *breaks(program), program)
+    assert done.status == 0, done.err
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a named pipe")

@@ -5,12 +5,15 @@ import json
 import queue
 import socket
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import IO, Any
 
 Body = dict[str, Any]
+
+PARTING_PATIENCE = 10.0
 
 
 class DebuggerError(Exception):
@@ -30,6 +33,7 @@ class DapClient:
         self._waiting: dict[int, Future[Body]] = {}
         self._lock = threading.Lock()
         self._open = True
+        self._parted = threading.Event()
         threading.Thread(target=self._read, daemon=True).start()
 
     @classmethod
@@ -64,10 +68,17 @@ class DapClient:
                 future.set_exception(Disconnected())
         return future
 
-    def next_event(self) -> tuple[str, Body]:
-        while True:  # On Windows, Ctrl+C does not interrupt a wait.
-            with suppress(queue.Empty):
-                return self.events.get(timeout=0.5)
+    def next_event(self, deadline: float) -> tuple[str, Body] | None:
+        while (left := deadline - time.monotonic()) > 0:
+            with suppress(queue.Empty):  # In short waits, which Ctrl+C on Windows cannot interrupt.
+                return self.events.get(timeout=min(left, 0.5))
+        return None
+
+    def disconnect(self) -> None:
+        """Leaves the program running. Unlike `close`, it lets the adapter finish its replies: one
+        that it cannot deliver ends it, and with it the sessions of all the other processes."""
+        self.send("disconnect", terminateDebuggee=False)
+        self._parted.wait(PARTING_PATIENCE)
 
     def close(self) -> None:
         with suppress(OSError):
@@ -82,6 +93,8 @@ class DapClient:
                     self.events.put((message["event"], message.get("body") or {}))
                     if message["event"] == "terminated":
                         self._fail_waiting(keep_open=True)
+                elif message.get("command") == "disconnect":
+                    self._parted.set()
                 elif future := self._waiting.pop(message.get("request_seq", 0), None):
                     if message["success"]:
                         future.set_result(message.get("body") or {})
@@ -90,6 +103,7 @@ class DapClient:
                             DebuggerError(message.get("message", "no reason given"))
                         )
         self._fail_waiting(keep_open=False)
+        self._parted.set()
         self.events.put(("terminated", {}))
 
     def _fail_waiting(self, *, keep_open: bool) -> None:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from . import launch
 from .channel import SidecarError
@@ -50,9 +50,9 @@ def _run(job: Job) -> int:
         )
         threading.Thread(target=watch, daemon=True).start()
 
-    def watch() -> None:  # A program that dies before it connects ends no session.
+    def watch() -> None:
         programs[0].wait()
-        dap.events.put(("terminated", {}))
+        dap.events.put(("programEnded", {}))
 
     session = Session(dap, job)
     try:
@@ -88,10 +88,14 @@ def _attach(job: Job, host: str, port: int) -> int:
             f"nothing answers at {host}:{port} ({getattr(error, 'strerror', None) or error}); "
             f"start the program with `python -m debugpy --listen {port}`"
         ) from None
-    with closing(dap):
-        session = Session(dap, job)
+    session = Session(dap, job)
+    try:
         session.run({"connect": {"host": host, "port": port}, **_configuration(job.options)})
         session.wait_for_children()
+    finally:
+        session.wait_for_children(patience=0)
+        dap.disconnect()
+        dap.close()
     if not session.configured:
         raise DebuggerError(f"what answers at {host}:{port} is not debugpy")
     return 0

@@ -1,10 +1,11 @@
 """The debug session of one process: set it up, report its stops, and follow its children."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 from .. import wire
@@ -14,6 +15,7 @@ from .dap import Body, DapClient, DebuggerError, Disconnected
 from .job import Job
 
 GREETING_PATIENCE = 30  # Seconds. What listens on a wrong port may never answer.
+LINGER = 0.5
 
 _UNANSWERED = (SidecarError, DebuggerError, wire.BrokenFrame)
 
@@ -32,7 +34,10 @@ class Session:
         self._rank: int | None = None
 
     def run(self, configuration: Body, start: Callable[[Body], None] | None = None) -> None:
-        """Returns when the session is over. `start` starts the program, given where to connect."""
+        """Returns when the session is over.
+
+        `start` starts the program, given where it is to connect, and later posts "programEnded".
+        """
         try:
             with suppress(Disconnected):
                 self._serve(begin(self._dap, configuration), start)
@@ -56,14 +61,19 @@ class Session:
             child._dap.events.put(("leave", {}))
 
     def _serve(self, attached: "Future[Body]", start: Callable[[Body], None] | None) -> None:
-        while True:
-            event, body = self._dap.next_event()
-            if event == "terminated":
+        started, deadline = False, math.inf
+        while (message := self._dap.next_event(deadline)) is not None:
+            event, body = message
+            if event == "programEnded":
                 return
-            if event == "refused":
+            if event == "terminated" and not started:
+                # After `exec`, debugpy may announce the new program just after the old one's end.
+                deadline = time.monotonic() + LINGER * self.configured
+            elif event == "refused":
                 attached.result()
             elif event == "debugpyWaitingForServer" and start is not None:
                 start(body)
+                started = True
             elif event == "initialized":
                 self._configure()
             elif event == "process":
@@ -75,7 +85,7 @@ class Session:
             elif event == "childLeft" and self._is_spent_launcher(body["rank"]):
                 self._dap.events.put(("leave", {}))
             elif event == "leave":
-                self._leave()
+                self.wait_for_children(patience=0)
                 return
 
     def _configure(self) -> None:
@@ -106,8 +116,10 @@ class Session:
 
         def run() -> None:
             # A short-lived child may be gone before we reach it.
-            with suppress(OSError, DebuggerError, SidecarError), closing(dap):
+            with suppress(OSError, DebuggerError, SidecarError):
                 child.run(configuration)
+            dap.disconnect()
+            dap.close()
             child.wait_for_children()
             self._children.remove(child)
             if self._options.address is not None:
@@ -127,11 +139,6 @@ class Session:
                 if not child.configured or remote.has_torch(child._dap):
                     return False
         return True
-
-    def _leave(self) -> None:
-        self.wait_for_children(patience=0)
-        with suppress(DebuggerError):  # The program may have ended by now.
-            self._dap.request("disconnect", terminateDebuggee=False)
 
     def _stopped(self, event: Body) -> None:
         exits = event.get("reason") == "exception" and event.get("text") == "SystemExit"

@@ -13,6 +13,7 @@ from itertools import chain, compress, filterfalse
 from types import FunctionType
 from typing import Any
 
+from . import torch_private
 from .own_objects import is_bookkeeping
 from .reading import checkpoint
 
@@ -34,7 +35,7 @@ def instances(wanted: Callable[[Any], bool]) -> list[Any]:
         for key, example in dict(zip(types, chunk, strict=True)).items():
             if key not in verdicts:
                 verdicts[key] = wanted(example)
-        found += compress(chunk, map(verdicts.__getitem__, types))
+        found += _adopted(list(compress(chunk, map(verdicts.__getitem__, types))))
     return found
 
 
@@ -56,14 +57,14 @@ def scan(ids: set[int], owned: Callable[[], set[int]], collect: type) -> Scan:
         # The closures that this very search is using are reached from no module.
         functions = filter(is_bookkeeping, _of_class(objects, FunctionType)) if matches else ()
         parts = set(map(id, gc.get_referents(*functions)))
-        for each in matches:
+        for each in _adopted(matches):
             if id(each) not in parts and not is_bookkeeping(each):
                 result.found[id(each)] = each
         wanted.difference_update(map(id, matches))
 
     for layer in _chunks():
         look(layer, [])
-        result.instances.extend(_of_class(layer, collect))
+        result.instances.extend(_adopted(list(_of_class(layer, collect))))
         # Untracked containers cannot hold a cycle, so this ends.
         while layer and wanted:
             checkpoint()
@@ -72,6 +73,12 @@ def scan(ids: set[int], owned: Callable[[], set[int]], collect: type) -> Scan:
         if not wanted:
             break
     return result
+
+
+def _adopted(objects: list[Any]) -> list[Any]:
+    for tensor in _of_class(objects, torch_private.TensorBase):
+        torch_private.adopt(tensor)
+    return objects
 
 
 def _with_ids(objects: list[Any], ids: set[int]) -> list[Any]:
@@ -98,17 +105,18 @@ def tuple_items(value: tuple[Any, ...]) -> list[Any] | None:
 
 
 def _chunks() -> Iterator[list[Any]]:
-    everything = gc.get_objects()
+    """The whole list lives to the end, so that no tensor is freed before it is adopted."""
+    everything, chunk = gc.get_objects(), []
     try:
         if gc.get_freeze_count():
             everything += _frozen(everything)
-        while everything:
+        for stop in range(len(everything), 0, -_CHUNK):
             checkpoint()
-            chunk = everything[-_CHUNK:]
-            del everything[-_CHUNK:]
+            chunk = everything[max(stop - _CHUNK, 0) : stop]
             yield chunk
-    finally:
+    finally:  # Either may hold this very frame, and through it the whole stop.
         everything.clear()
+        chunk.clear()
 
 
 def _frozen(listed: list[Any]) -> list[Any]:
