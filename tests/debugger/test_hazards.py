@@ -22,8 +22,9 @@ def test_panel_and_variables_change_nothing(debug, names):
     debuggee = debug(PROGRAM, arguments=names).wait()
     while (current := debuggee.evaluate("current")["result"].strip("'")) not in ("", "None"):
         frame = debuggee.frames[1]["id"]
-        rows = debuggee.channel.ask("outline", frame=frame, query="panel", depth=4)["rows"]
-        assert rows and not of_kind(rows, "error")
+        for query in ("panel", "changes", "memory"):
+            rows = debuggee.channel.ask("outline", frame=frame, query=query, depth=4)["rows"]
+            assert (rows or current == "objects_that_lie") and not of_kind(rows, "error"), current
         if current not in STOCK_PANE_CHANGES:
             assert crawl(debuggee, frame, 4)
         debuggee.step()
