@@ -22,6 +22,8 @@ export class Controls {
     spellcheck: "false",
   });
   private plan: Plan | undefined;
+  /** An answer that arrives meanwhile must not replace the text. */
+  private isTyping = false;
   private showPicks: ((pick: string) => void)[] = [];
 
   constructor(
@@ -35,7 +37,12 @@ export class Controls {
       change({ mode: "image", layout: this.layout.value }),
     );
     this.gradient.addEventListener("change", () => change({ gradient: this.gradient.checked }));
-    this.slice.addEventListener("change", () => change({ slice: this.slice.value }));
+    this.slice.addEventListener("input", () => (this.isTyping = true));
+    this.slice.addEventListener("blur", () => (this.isTyping = false));
+    this.slice.addEventListener("change", () => {
+      this.isTyping = false;
+      change({ slice: this.slice.value });
+    });
     this.toolbar = html(
       "div",
       { class: "bar" },
@@ -57,7 +64,7 @@ export class Controls {
     );
     this.layout.hidden = plan.mode !== "image";
     this.layout.value = plan.layout;
-    this.slice.value = plan.slice;
+    if (!this.isTyping) this.slice.value = plan.slice;
     plan.picks.forEach((pick, axis) => this.showPicks[axis]?.(pick));
   }
 

@@ -214,7 +214,7 @@ export class Editor {
     });
   }
 
-  cursorIsAt(file, marked) {
+  cursorIsAt(file, marked, patience) {
     const { path, line } = this.locate(file, marked);
     return until(async () => {
       const place = await this.host(({ window: { activeTextEditor: active } }) => [
@@ -222,7 +222,7 @@ export class Editor {
         active?.selection.active.line,
       ]);
       assert.deepEqual(place, [path, line]);
-    });
+    }, patience);
   }
 
   terminalShows(expected) {

@@ -1,24 +1,24 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
-import { after, before, test } from "node:test";
+import { before, test } from "node:test";
 import { until } from "../until.mjs";
 
 /** Two ranks under torchrun, both stopped. */
 export function ranks(editor) {
   const { panel, page } = editor;
-  // Folded, it leaves Call Stack room for three processes.
-  const variables = page.locator(".pane-header", { hasText: "Variables" });
   const select = (rank) =>
     until(async () => {
-      const session = page.locator(".debug-call-stack .session", { hasText: `rank ${rank} · ` });
-      await session.locator(".name").click();
+      await page.keyboard.press("Escape");
+      await editor.command("workbench.action.debug.selectDebugSession");
+      const row = page.locator(".quick-input-list .monaco-list-row", {
+        hasText: `rank ${rank} · `,
+      });
+      await row.click({ timeout: 5000 });
       await until(
         async () => assert.match(await panel.text(), new RegExp(`^rank ${rank} · `)),
         5000,
       );
     });
-
-  after(() => variables.click());
 
   before(async () => {
     await editor.prepare("ranks.py");
@@ -37,7 +37,6 @@ export function ranks(editor) {
     });
     await editor.stopped();
     await panel.grow();
-    await variables.click();
   });
 
   test("Compare Across Ranks flags the replica that diverged", async () => {
@@ -48,7 +47,7 @@ export function ranks(editor) {
     await panel.takeAnswer(/rank 0 +f32\[3\] +all 10.*\nrank 1 +f32\[3\] +all 11/);
   });
 
-  test("Call Stack names the ranks, and the panel follows the selected one", async () => {
+  test("sessions are named by rank, and the panel follows the selected one", async () => {
     for (const rank of [0, 1]) {
       await select(rank);
       await panel.shows(new RegExp(`own +f32\\[3\\] +all 1${rank}`));

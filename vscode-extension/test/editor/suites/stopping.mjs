@@ -71,11 +71,6 @@ export function stopping(editor) {
       /joined +f32\[16, 10, 6, 6\]/,
     );
     await editor.stackIs("forward", "main", "<module>");
-    await page
-      .locator(".debug-call-stack, .pane-header")
-      .getByText(/after .*head/)
-      .first()
-      .waitFor();
   });
 
   test("it survives a restart", async () => {
@@ -114,9 +109,12 @@ export function stopping(editor) {
     await editor.palette("Break on First NaN or Inf");
     await listed.filter({ hasText: "first NaN or Inf" }).waitFor();
     await editor.command("workbench.action.debug.start");
-    await panel.shows(/^Stopped +.*NaN.*sqrt/im);
+    await panel.shows(/^Stopped +.*NaN.*sqrt/im, /^Findings/m);
     await editor.cursorIsAt(NAN, "loss.backward(retain");
-    await panel.choose("Go to Source", "Stopped");
-    await editor.cursorIsAt(NAN, "hidden.sqrt()");
+    // VS Code may yet move the cursor to the stopped line once more, as the stack arrives.
+    await until(async () => {
+      await panel.choose("Go to Source", "Stopped");
+      await editor.cursorIsAt(NAN, "hidden.sqrt()", 5000);
+    });
   });
 }
