@@ -131,7 +131,7 @@ def test_a_program_without_torch_notices_nothing(tmp_path):
 def test_the_exit_status(tmp_path, source, status, message):
     done = run_cli("run", write_program(tmp_path, source))
     assert done.status == status
-    assert message in done.err
+    assert message in done.err and "SystemExit" not in done.out
 
 
 def test_a_program_that_exits_in_the_middle_of_a_request(tmp_path):

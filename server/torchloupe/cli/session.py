@@ -141,8 +141,7 @@ class Session:
         return True
 
     def _stopped(self, event: Body) -> None:
-        exits = event.get("reason") == "exception" and event.get("text") == "SystemExit"
-        if self._stops < self._options.stops and not exits:
+        if self._stops < self._options.stops and _exception(event) != "SystemExit":
             self._stops += 1
             # The debugger refuses these if the program dies meanwhile, and then ends the session.
             with suppress(DebuggerError), self._job.turn:
@@ -165,16 +164,14 @@ class Session:
         frame: Body = frames[0] if frames else {"id": 0, "line": 0, "name": "?"}
         status = self._status()
         self._rank = status.get("rank")
-        reason = event.get("description")
-        if event.get("reason") == "exception":
-            reason = ": ".join(filter(None, [event.get("text"), reason]))
+        reason = ": ".join(filter(None, [_exception(event), event.get("description")]))
         queries = self._options.queries or [("panel", None)]
         self._report.stop(
             {
                 "version": 1,
                 "file": frame.get("source", {}).get("path"),
                 "line": frame["line"],
-                "function": frame["name"],
+                "function": frame["name"].removesuffix(" (Current frame)"),
                 "pid": status.get("pid", self._pid),
                 "rank": self._rank,
                 "reason": reason or None,
@@ -206,6 +203,12 @@ class Session:
             raise self._unavailable
         self._channel = self._channel or Channel(self._dap)
         return self._channel.ask(method, **params)
+
+
+def _exception(stopped: Body) -> str | None:
+    """Its type's name, without the note that pydevd may put after it."""
+    raised = stopped.get("reason") == "exception"
+    return stopped.get("text", "").partition(" ")[0] if raised else None
 
 
 def begin(dap: DapClient, configuration: Body) -> "Future[Body]":
