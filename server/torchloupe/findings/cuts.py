@@ -1,6 +1,6 @@
 """Where a graph is cut: the ops and the spellings that end a tensor's history."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +28,7 @@ REMEDIES = {
     DISCRETE: "Use a differentiable stand-in, such as softmax, or gumbel_softmax with hard=True.",
     COPY: "Use the tensor itself, or torch.stack or torch.cat for several.",
 }
+ADDING = ("append", "extend", "add", "update", "insert", "setdefault")
 _METHODS = {
     **dict.fromkeys(("detach", "detach_", "data"), DETACH),
     **dict.fromkeys(("item", "tolist", "numpy"), NUMBER),
@@ -103,6 +104,19 @@ def carried(statement: Statement, expressions: Collection[str]) -> list[Chain]:
         if any(map(chain.starts_with, expressions))
         and _METADATA.isdisjoint(part.lstrip(".") for part in chain.parts[1:])
     ]
+
+
+def feeds(frame: Frame, expression: str, is_goal: Callable[[Statement], bool]) -> bool:
+    """Whether its graph can flow, through assignments, into such a statement."""
+    carrying = {expression}
+    for statement in frame.body.statements * 2:  # Twice, for loops.
+        uses = carried(statement, carrying)
+        if uses and len(cutters(statement, carrying)) < len(uses):
+            if is_goal(statement):
+                return True
+            carrying.update(statement.stores)
+            carrying.update("".join(c.parts[:-1]) for c in statement.calls(*ADDING) if c.parts[0])
+    return False
 
 
 def of_statement(function: Function, statement: Statement, cutter: Cutter) -> Cause:

@@ -90,7 +90,7 @@ def _unreached(inquiry: Inquiry, module: nn.Module, held: list[torch.Tensor]) ->
             return None
         if inquiry.due_backwards and (several or not inquiry.is_training):
             return None
-        cause = cause or not_called(inquiry, module, call)
+        cause = not_called(inquiry, module, call)
         severity: Severity = "note"
     else:
         on_purpose = (
@@ -147,11 +147,15 @@ def not_called(inquiry: Inquiry, module: nn.Module, call: Call | None) -> Cause:
     remedy = "Use it in the loss, or freeze or remove it if it is not needed."
     if call is not None:
         site = inquiry.history.call_site(call)
-        partly = any(id(p) in inquiry.with_gradient for p in modules.all_parameters(module))
-        what = (
-            "without using them in its graph" if partly else "but the loss's graph lacks its output"
+        partly = any(id(p) in inquiry.had_gradient for p in modules.all_parameters(module))
+        what = "only its other parameters" if partly else "nothing of it"
+        return Cause(
+            "no-gradient",
+            f"{name} ran{at(site)}, but the loss's graph holds {what}",
+            remedy,
+            site,
+            known=False,
         )
-        return Cause("no-gradient", f"{name} ran{at(site)}, {what}", remedy, site, known=False)
     if inquiry.history.level == "off" or inquiry.history.late or inquiry.history.runs(module):
         return Cause("no-gradient", f"{name} is not in its graph", remedy, known=False)
     return Cause("no-gradient", f"{name} has never been called", remedy)

@@ -12,7 +12,7 @@ from ..inspection.graph import Vertex
 from ..inspection.objects import is_a
 from ..inspection.saved import Saved
 from ..recording.sketches import tensors_in
-from . import backward, writers
+from . import backward, cuts, plans, writers
 from .finding import Evidence, Finding, Severity
 from .inquiry import Inquiry, is_scalar
 from .places import at, place_of
@@ -129,9 +129,24 @@ def _outlook(inquiry: Inquiry, vertex: Vertex) -> tuple[Severity, str] | None:
             return "error", f"The backward of {due.expression} will fail"
     for tensor, top in inquiry.ends:
         if inquiry.is_fresh(top) and vertex in inquiry.under(top):
-            severity: Severity = "warning" if is_scalar(tensor) else "note"
+            severity: Severity = "warning" if _is_loss(inquiry, tensor, vertex) else "note"
             return severity, f"A backward through {inquiry.name(tensor)} would fail"
     return None
+
+
+def _is_loss(inquiry: Inquiry, tensor: torch.Tensor, saver: Vertex) -> bool:
+    """Rather than a metric of an inference that did not bother with no_grad."""
+    name, module = inquiry.names.best(tensor), place_of(inquiry, saver).module
+    if name is None or not is_scalar(tensor):
+        return False
+    training = module is None or modules.is_training(module)
+    return any(
+        cuts.feeds(
+            frame, name.expression, lambda s: plans.differentiates(s) or (training and s.returns)
+        )
+        for frame in inquiry.frames
+        if frame.value_of(name.expression) is tensor
+    )
 
 
 def _finding(

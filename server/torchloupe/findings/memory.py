@@ -1,7 +1,7 @@
 """A variable that keeps the graphs of many forward passes alive."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,7 +23,6 @@ MANY = 3  # Passes, if a loop adds to the variable.
 VERY_MANY = 8  # Otherwise.
 
 _ITEMS = (Via.INDEX, Via.KEY, Via.ELEMENT)
-_ADDING = ("append", "extend", "add", "update", "insert", "setdefault")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +91,7 @@ def _finding(inquiry: Inquiry, kept: _Kept) -> Finding | None:
     assert name is not None
     frames = [f for f in inquiry.frames if f.value_of(name.expression) is kept.holder]
     adding = next((s for f in frames if (s := _accumulation(f, name.expression))), None)
-    if any(_feeds(frame, name.expression, plans.differentiates) for frame in frames):
+    if any(cuts.feeds(frame, name.expression, plans.differentiates) for frame in frames):
         return None
     sequences = [vertex.sequence for vertex in kept.vertices]
     spent = (
@@ -105,9 +104,9 @@ def _finding(inquiry: Inquiry, kept: _Kept) -> Finding | None:
     # Whoever gets it may still call backward on it.
     variable = name.expression.partition(".")[0]
     escapes = not frames or variable == "self"
-    escapes = escapes or any(_feeds(frame, variable, lambda s: s.returns) for frame in frames)
+    escapes = escapes or any(cuts.feeds(frame, variable, lambda s: s.returns) for frame in frames)
     handed_on = not for_inference and any(
-        _feeds(frame, variable, partial(_hands_on, frame, adding)) for frame in frames
+        cuts.feeds(frame, variable, partial(_hands_on, frame, adding)) for frame in frames
     )
     escapes = escapes or handed_on or kept.recurrent
     if escapes and not (spent or for_inference):
@@ -156,26 +155,13 @@ def _accumulation(frame: Frame, expression: str) -> Statement | None:
         grows = any(each.startswith(expression) for each in statement.stores) and statement.reads(
             expression
         )
-        owners = ["".join(chain.parts[:-1]) for chain in statement.calls(*_ADDING)]
+        owners = ["".join(chain.parts[:-1]) for chain in statement.calls(*cuts.ADDING)]
         adds = any(
             owner and f"{expression}.".startswith((f"{owner}.", f"{owner}[")) for owner in owners
         )
         if (grows or adds) and statement in frame.body.reachable(statement):
             return statement
     return None
-
-
-def _feeds(frame: Frame, expression: str, is_goal: Callable[[Statement], bool]) -> bool:
-    """Whether its graph can flow, through assignments, into such a statement."""
-    carrying = {expression}
-    for statement in frame.body.statements * 2:  # Twice, for loops.
-        uses = cuts.carried(statement, carrying)
-        if uses and len(cuts.cutters(statement, carrying)) < len(uses):
-            if is_goal(statement):
-                return True
-            carrying.update(statement.stores)
-            carrying.update("".join(c.parts[:-1]) for c in statement.calls(*_ADDING) if c.parts[0])
-    return False
 
 
 def _saved_bytes(inquiry: Inquiry, vertices: set[Vertex]) -> tuple[Counter[str], Counter[str]]:

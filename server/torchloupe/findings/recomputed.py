@@ -69,21 +69,28 @@ def _writing(inquiry: Inquiry, weight: _Weight) -> Statement | None:
         statement = inquiry.body(call.site[0]).at(call.site[1])
         if _written(statement, weight.name) or statement.calls("reset_parameters"):
             return statement
-    for frame in (
-        () if _is_alias(weight) or derives_from(weight.maker, "SpectralNorm") else inquiry.frames
-    ):
+    if _is_alias(weight) or derives_from(weight.maker, "SpectralNorm"):
+        return None
+    for frame in inquiry.frames:
         # A write above the line that made the weight a computed one was a real initialisation.
+        wrapping = [each.start for each in frame.body.statements if _may_wrap(each)]
         for statement in reversed([*frame.past, frame.current]):
-            if any(
-                c.last.endswith(("_norm", "parametrization")) or "prune" in c.text
-                for c in statement.chains
-            ):
+            if statement.start <= max(wrapping, default=-1):
                 break
-            if any(
-                frame.value_of(owner) is weight.module for owner in _written(statement, weight.name)
-            ):
+            owners = _written(statement, weight.name)
+            if any(frame.value_of(owner) is weight.module for owner in owners):
                 return statement
+            if statement is not frame.current and frame.may_run_other_code(statement):
+                break
     return None
+
+
+def _may_wrap(statement: Statement) -> bool:
+    return any(
+        chain.last.endswith(("weight_norm", "spectral_norm", "parametrization", "orthogonal"))
+        or "prune" in chain.text
+        for chain in statement.chains
+    )
 
 
 def _written(statement: Statement, name: str) -> list[str]:
