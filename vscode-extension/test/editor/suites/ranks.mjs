@@ -10,10 +10,11 @@ export function ranks(editor) {
     until(async () => {
       await page.keyboard.press("Escape");
       await editor.command("workbench.action.debug.selectDebugSession");
-      const row = page.locator(".quick-input-list .monaco-list-row", {
-        hasText: `rank ${rank} · `,
-      });
-      await row.click({ timeout: 5000 });
+      // The picker lists sessions by the names that they began with.
+      const names = await editor.host(() => [...globalThis.childSessions].map(({ name }) => name));
+      const own = names.find((name) => name.startsWith(`rank ${rank} · `));
+      assert.ok(own, `no rank ${rank} among ${names}`);
+      await editor.quickRow(own.split(" · ")[1]).click({ timeout: 5000 });
       await until(
         async () => assert.match(await panel.text(), new RegExp(`^rank ${rank} · `)),
         5000,
