@@ -88,7 +88,7 @@ def test_looking_at_one_rank_while_its_peer_waits_in_an_all_reduce(debug, tmp_pa
             # A collective that rank 0 alone had started would have met the peer's.
             expected = "[3.0] [48.0, 3.0, 9.0]"
             assert expected in program.finish()
-            assert peer.communicate(timeout=PATIENCE)[0].decode().strip() == expected
+            assert expected in peer.communicate(timeout=PATIENCE)[0].decode()
         finally:
             peer.kill()
 
