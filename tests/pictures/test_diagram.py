@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+from harness.faults import needs_saved_tensors
 from harness.rows import with_scene
 from torchloupe.inspection.reading import Unreadable
 from torchloupe.views import diagram
@@ -81,6 +82,7 @@ def test_a_box_stays_open_at_the_next_step():
     assert score.requires_grad
 
 
+@needs_saved_tensors
 def test_a_finding_marks_the_innermost_box_that_shows():
     model = Branches()
     score = model(torch.ones(2, 3), spoil=True)
