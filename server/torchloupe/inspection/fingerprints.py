@@ -10,7 +10,7 @@ import torch
 from . import tensors
 from .reading import checkpoint
 from .thread_state import ThreadState
-from .values import reading_values
+from .values import flattened, reading_values
 
 MAX_ELEMENTS = 1 << 28  # A larger tensor is sampled.
 
@@ -42,6 +42,7 @@ class Fingerprinter:
         Each block is reduced on its device to a sum of its words times fixed odd numbers, modulo
         2**64. One changed word always changes the sum; several cancel with odds of about 2**-32.
         """
+        checkpoint()
         info = tensors.describe(tensor)
         digest = hashlib.blake2b(repr((info.dtype, info.shape)).encode(), digest_size=8)
         with reading_values(tensor, self._thread) as values:
@@ -78,10 +79,7 @@ def _sums(array: torch.Tensor, weights: torch.Tensor) -> Iterator[torch.Tensor]:
     if not size:
         return
     buffer, filled = torch.empty_like(weights), 0
-    for piece in _in_order(array):
-        flat = piece.resolve_conj().resolve_neg().reshape(-1)
-        if flat.stride(0) != 1:
-            flat = flat.clone(memory_format=torch.contiguous_format)
+    for flat in flattened(_in_order(array)):
         words = flat.view(_WORDS.get(flat.element_size(), torch.int32))
         # Blocks end at the same elements, however the layout cuts the pieces.
         while count := min(len(words), size - filled):
@@ -96,7 +94,6 @@ def _sums(array: torch.Tensor, weights: torch.Tensor) -> Iterator[torch.Tensor]:
 
 def _in_order(array: torch.Tensor) -> Iterator[torch.Tensor]:
     if array.numel() <= 4 * _BLOCK:
-        checkpoint()
         yield array
         return
     rows = 4 * _BLOCK // (array.numel() // len(array))

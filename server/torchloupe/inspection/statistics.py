@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .reading import Unreadable, checkpoint
+from .reading import Unreadable
 from .thread_state import ThreadState
-from .values import MAX_ELEMENTS, Values, reading_values, without_repeats
+from .values import MAX_ELEMENTS, Values, flattened, reading_values, without_repeats
 
 BLOCK = 1 << 19
 SMALL = 1 << 15  # Tensors up to this size are always computed in float64.
@@ -118,6 +118,10 @@ def _ends(array: torch.Tensor, room: int) -> Any:
 
 def blocks(array: torch.Tensor) -> Iterator[torch.Tensor]:
     """Every element once, in memory order, as flat pieces of bounded size."""
+    return flattened(_pieces(array))
+
+
+def _pieces(array: torch.Tensor) -> Iterator[torch.Tensor]:
     size = BLOCK
     if array.dtype not in _FAST_TYPES:  # The rest are computed on in wider types.
         size //= 2
@@ -126,17 +130,15 @@ def blocks(array: torch.Tensor) -> Iterator[torch.Tensor]:
     if array.numel() > size:
         array = array.permute(sorted(range(array.dim()), key=array.stride, reverse=True))
     if array.numel() <= size:
-        checkpoint()
-        yield array.reshape(-1)
+        yield array
     elif array.is_contiguous():
         flat = array.view(-1)
         for start in range(0, flat.numel(), size):
-            checkpoint()
             yield flat[start : start + size]
     else:
         rows = size // (array.numel() // len(array))
         for start in range(0, len(array), max(rows, 1)):
-            yield from blocks(array[start : start + rows] if rows else array[start])
+            yield from _pieces(array[start : start + rows] if rows else array[start])
 
 
 def _compute(values: Values, histogram: bool) -> Statistics:
@@ -156,7 +158,7 @@ def _compute(values: Values, histogram: bool) -> Statistics:
         if block.is_mps and not narrow:  # It has no float64.
             block = block.cpu()
         if block.is_complex():
-            block = block.resolve_conj().to(torch.complex128).abs()
+            block = block.to(torch.complex128).abs()
         if not moments.add(block, totals):
             for piece in torch.split(block, _EXTREME_BLOCK):
                 _add_extreme(piece, totals)
@@ -195,7 +197,7 @@ class _Moments:
     def add(self, block: torch.Tensor, totals: _Totals) -> bool:
         """False, having added nothing, where the values are too extreme."""
         count, whole = block.numel(), not block.is_floating_point()
-        if block.dtype is not self._dtype or block.is_neg() or block.stride(0) != 1:
+        if block.dtype is not self._dtype:
             block = self._buffer(0, block).copy_(block)
         low, high = block.amin().item(), block.amax().item()  # Together 1.6× as fast as aminmax.
         nan = bad = 0
