@@ -92,7 +92,7 @@ STEPPING = """
             return x
 
     def recorded():
-        return "torchloupe" in nn.Module._call_impl.__code__.co_filename
+        return not nn.Module._call_impl.__code__.co_filename.endswith("module.py")
 
     model, x = Net(), torch.ones(1, 2)
     out = model(x)  # stop
@@ -123,7 +123,7 @@ def test_stepping_through_torchs_own_code_never_meets_the_recorder(debug):
     program = debug(STEPPING, configuration={"justMyCode": False}).wait()
     for _ in range(40):
         files = [frame["source"]["path"] for frame in program.step("stepIn").frames]
-        assert all(file.endswith(".py") and "/torchloupe/" not in file for file in files), files
+        assert all(file.endswith(".py") and "/recording/" not in file for file in files), files
         if program.frames[0]["name"] == "forward":
             break
     assert places(program)[0] == ("forward", 11)
