@@ -102,13 +102,14 @@ def _bounds(view: torch.Tensor, factors: tuple[int, ...]) -> Bounds:
     size, factor = view.size(axis), factors[axis]
     fitting = max(1, BLOCK // (view.numel() // size))
     if size <= factor:  # One cell is larger than a block.
-        pieces = (_bounds(piece, factors) for piece in view.split(fitting, axis))
+        pieces = (_bounds(piece, factors) for piece in torch.split(view, fitting, axis))
         low, high = next(pieces)
         for least, greatest in pieces:
             low, high = torch.minimum(low, least), torch.maximum(high, greatest)
         return low, high
     step = max(1, fitting // factor) * factor
-    lows, highs = zip(*(_bounds(piece, factors) for piece in view.split(step, axis)), strict=True)
+    pieces = (_bounds(piece, factors) for piece in torch.split(view, step, axis))
+    lows, highs = zip(*pieces, strict=True)
     return torch.cat(lows, axis), torch.cat(highs, axis)
 
 
