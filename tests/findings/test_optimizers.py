@@ -198,3 +198,13 @@ def test_group_that_is_wholly_frozen():
         optimizer.step()  # stop
     """
     check(program, "no-gradient", "note", ["group 0", "frozen"], ["model.body.weight"])
+
+
+def test_with_neither_a_record_nor_a_step_in_sight():
+    program = """
+        model = Net()
+        optimizer = torch.optim.SGD(model«.body¦».parameters(), lr=0.1)
+        model(x).sum().backward()
+        print()  # stop
+    """
+    check(program, "not-in-optimizer", "warning", [], ["model.head.weight"], level="off")

@@ -139,6 +139,8 @@ class Inquiry:
     def is_training(self) -> bool:
         """Whether an optimizer's step follows the latest backward, or may yet."""
         steps = [step.time for _, step in self.history.steps[-1:]]
+        if not steps and not self.with_gradient.isdisjoint(self.holders):
+            return True
         return any(map(plans.may_step, self.frames)) or any(
             time > each.time for time in steps for each in self.backwards[-1:]
         )
@@ -208,6 +210,11 @@ class Inquiry:
     @cached_property
     def models_with_gradient(self) -> set[int]:
         keys = self.with_gradient & self.parameters.keys()
+        return {id(self.model_of(self.parameters[key])) for key in keys}
+
+    @cached_property
+    def models_in_optimizers(self) -> set[int]:
+        keys = self.holders.keys() & self.parameters.keys()
         return {id(self.model_of(self.parameters[key])) for key in keys}
 
     @cached_property

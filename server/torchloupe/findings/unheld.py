@@ -76,7 +76,8 @@ def _is_being_trained(inquiry: Inquiry, parameter: torch.Tensor) -> bool:
         return True
     calls = next(filter(None, map(inquiry.history.calls_of, inquiry.lineage(parameter))), None)
     if calls is None:
-        return bool(inquiry.due_steps) or id(parameter) in inquiry.graph_leaves
+        beside_trained = id(inquiry.model_of(parameter)) in inquiry.models_in_optimizers
+        return beside_trained or bool(inquiry.due_steps) or id(parameter) in inquiry.graph_leaves
     born = min(_birth(inquiry, each) or 0 for each in inquiry.optimizers)
     times = [each.time for each in inquiry.backwards[-3:]]
     earliest = max(born, times[0] if len(times) == 3 else 0)
