@@ -182,8 +182,10 @@ def _may_be_intended(
 def _trains_now(inquiry: Inquiry, model: nn.Module) -> bool:
     """Whether the backward that is due, or else the latest, reaches it."""
     keys = set(map(id, modules.all_parameters(model)))
-    if inquiry.due_backwards or not inquiry.backwards:
-        return not keys.isdisjoint(inquiry.due_leaves or inquiry.with_gradient)
+    if inquiry.due_backwards:
+        return not keys.isdisjoint(inquiry.due_leaves)
+    if not inquiry.backwards:  # Unrecorded, so its gradients may be old, unless a step is due.
+        return bool(inquiry.due_steps) and not keys.isdisjoint(inquiry.with_gradient)
     *earlier, latest = (each.time for each in inquiry.backwards[-2:])
     return any(
         call.grad and max(earlier, default=0) < call.time < latest
