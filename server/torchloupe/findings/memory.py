@@ -80,7 +80,7 @@ def _holders(inquiry: Inquiry) -> Iterator[_Kept]:
 def _is_recurrent(inquiry: Inquiry, vertices: set[Vertex], model: Any) -> bool:
     roots = {v: [*enclosing(call)][-1] for v in vertices if (call := inquiry.call_of(v))}
     own = {vertex: root for vertex, root in roots.items() if root.log.owner() is model}
-    if not own:  # Then by whether the latest use of some weight was computed from another use.
+    if not own:  # Then by whether a recent use of some weight was computed from another use.
         uses = {
             vertex: leaf
             for vertex in vertices
@@ -88,8 +88,8 @@ def _is_recurrent(inquiry: Inquiry, vertices: set[Vertex], model: Any) -> bool:
             for leaf in (source.inputs if source.operation == "t" else [source])
             if leaf.variable is not None
         }
-        last = max(uses, key=lambda vertex: vertex.sequence, default=None)
-        return last is not None and sum(uses.get(v) is uses[last] for v in inquiry.under(last)) > 1
+        recent = sorted(uses, key=lambda vertex: vertex.sequence)[-VERY_MANY:]
+        return any(sum(uses.get(v) is uses[r] for v in inquiry.under(r)) > 1 for r in recent)
     latest = max(own, key=lambda vertex: vertex.sequence)
     return len({own[vertex] for vertex in inquiry.under(latest) if vertex in own}) > 1
 
