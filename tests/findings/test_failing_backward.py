@@ -252,3 +252,13 @@ def test_loss_of_a_thresholded_output():
             pass
     """
     check(program, "graph-cut", "error", ["between logits and predicted"], line="predicted =")
+
+
+@needs_saved_tensors
+def test_with_neither_a_record_nor_a_backward_in_sight():
+    program = """
+        scores = nn.Linear(4, 4)(x).exp()
+        «scores += 1¦scores = scores + 1»
+        print(scores)  # stop
+    """
+    check(program, "modified-in-place", "note", ["would fail"], ["scores"], level="off")

@@ -156,6 +156,6 @@ def not_called(inquiry: Inquiry, module: nn.Module, call: Call | None) -> Cause:
             site,
             known=False,
         )
-    if inquiry.history.level == "off" or inquiry.history.late or inquiry.history.runs(module):
+    if not inquiry.recorded or inquiry.history.runs(module):
         return Cause("no-gradient", f"{name} is not in its graph", remedy, known=False)
     return Cause("no-gradient", f"{name} has never been called", remedy)

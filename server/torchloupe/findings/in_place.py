@@ -128,8 +128,11 @@ def _outlook(inquiry: Inquiry, vertex: Vertex) -> tuple[Severity, str] | None:
         if vertex in backward.will_run(inquiry, due):
             return "error", f"The backward of {due.expression} will fail"
     for tensor, top in inquiry.ends:
-        if inquiry.is_fresh(top) and vertex in inquiry.under(top):
-            severity: Severity = "warning" if _is_loss(inquiry, tensor, vertex) else "note"
+        fresh = inquiry.is_fresh(top)
+        if (fresh or not inquiry.recorded) and vertex in inquiry.under(top):
+            severity: Severity = (
+                "warning" if fresh and _is_loss(inquiry, tensor, vertex) else "note"
+            )
             return severity, f"A backward through {inquiry.name(tensor)} would fail"
     return None
 

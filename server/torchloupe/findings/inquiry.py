@@ -34,6 +34,7 @@ class Inquiry:
     def __init__(self, snapshot: Snapshot, history: History) -> None:
         self.snapshot, self.history, self.names = snapshot, history, snapshot.names
         self.scanner = Scanner(snapshot.thread)
+        self.recorded = history.level != "off" and not history.late  # From the start.
         self.lacks_ops = history.level != "ops"
         self.gaps: dict[str, None] = {}  # What could not be checked, and why.
         self._bodies: dict[CodeType, Body] = {}
@@ -318,8 +319,9 @@ class Inquiry:
 
     def is_fresh(self, vertex: Vertex) -> bool:
         """Whether no backward has begun since the node was made."""
-        recorded = self.history.level != "off" and not self.history.late
-        return recorded and all(each.sequence <= vertex.sequence for each in self.backwards[-1:])
+        return self.recorded and all(
+            each.sequence <= vertex.sequence for each in self.backwards[-1:]
+        )
 
     def saved(self, vertex: Vertex) -> list[Saved]:
         if vertex not in self._saved:

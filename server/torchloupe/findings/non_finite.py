@@ -72,9 +72,10 @@ def _is_final(inquiry: Inquiry, tensor: torch.Tensor) -> bool:
 
 def _weights(inquiry: Inquiry) -> Iterator[torch.Tensor]:
     """Of models that have run: until then, their memory may not have been filled."""
-    recorded = inquiry.history.level != "off" and not inquiry.history.late
     for module in inquiry.modules:
-        if recorded and not any(map(inquiry.history.runs, [module, *inquiry.lineage(module)])):
+        if inquiry.recorded and not any(
+            map(inquiry.history.runs, [module, *inquiry.lineage(module)])
+        ):
             continue
         yield from (member.value for member in modules.parameters(module))
         yield from (member.value for member in modules.buffers(module) if member.key in _STATISTICS)

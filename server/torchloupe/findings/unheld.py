@@ -159,9 +159,10 @@ def _may_be_intended(
     inquiry: Inquiry, model: nn.Module, held: list[torch.Tensor], trained: list[torch.Tensor]
 ) -> bool:
     """A fixed network that nobody froze costs time and memory, but trains correctly."""
-    recorded = inquiry.history.level != "off" and not inquiry.history.late
     owners = [owner for owner in map(inquiry.owner, held) if owner is not None]
-    if not (recorded or inquiry.names.complete) or not any(map(modules.is_training, owners)):
+    if not (inquiry.recorded or inquiry.names.complete) or not any(
+        map(modules.is_training, owners)
+    ):
         return True
     if not trained:
         others = [inquiry.parameters.get(key) for key in inquiry.holders]
@@ -232,8 +233,7 @@ def _is_orphan(inquiry: Inquiry, parameter: torch.Tensor) -> bool:
         return registrations.holder(joined) is not parameter
     name = inquiry.names.best(parameter)
     through_optimizer = name is not None and "param_groups" in name.expression
-    recorded = inquiry.history.level != "off" and not inquiry.history.late
-    return through_optimizer and inquiry.names.complete and not recorded
+    return through_optimizer and inquiry.names.complete and not inquiry.recorded
 
 
 def _orphaned(inquiry: Inquiry, optimizer: torch.optim.Optimizer, stale: list[Slot]) -> Finding:

@@ -92,9 +92,9 @@ def _link(op: Op, inputs: list[Any], outputs: list[Any], written: list[Any]) -> 
     )
     for tensor in outputs:
         makers[id(tensor)] = op.time, torch_private.implementation_address(tensor)
-        if writers and not written and (storage := _storage(tensor)) in writers:
-            if all(_storage(each) != storage for each in inputs):  # New memory at an old address.
-                del writers[storage]
+        storage = _storage(tensor) if writers and not written else None
+        if storage in writers and all(_storage(each) != storage for each in inputs):
+            del writers[storage]  # New memory at an old address.
     RECORD.ops.append(op)
     for table in (makers, writers):
         if len(table) > 4 * MAX_OPS:

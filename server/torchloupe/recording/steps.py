@@ -1,4 +1,4 @@
-"""Recording optimizers and backward passes. This runs in the program's threads, and never raises."""
+"""Recording optimizers and backward passes. This runs in the program's threads."""
 
 import sys
 from collections.abc import Callable

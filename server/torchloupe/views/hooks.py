@@ -113,6 +113,8 @@ def process_rows(scene: Scene) -> list[Row]:
     for each in everything:
         found += [] if is_a(each, nn.Module) else _of_owner(scene, each)
     limits = "hooks on autograd nodes and on deleted tensors; ask about a node to see its own"
+    if unknown := scene.snapshot.thread.saved_tensor_hooks_unknown:
+        limits += f". Nor are saved-tensor hooks: {unknown}"
     return [
         *(listing(scene, _distinct(found)) or [note("No hooks", "none in this process")]),
         note("Not listed", limits),
