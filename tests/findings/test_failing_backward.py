@@ -62,6 +62,7 @@ def test_step_between_two_backwards():
     program = """
         generator, critic = Net(), nn.Linear(1, 1)
         optimizer = torch.optim.SGD(critic.parameters(), lr=0.1)
+        other = torch.optim.SGD(generator.parameters(), lr=0.1)
         fake = generator(x)
         loss = critic(fake).sum()
         critic(fake.detach()).sum().backward()
