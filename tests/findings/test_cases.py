@@ -104,8 +104,6 @@ CASE_NAMES = [
 @pytest.mark.parametrize("case", CASE_NAMES)
 def test_the_first_finding_is_the_answer(debug, case, level):
     code, severity, names, words = ANSWERS[case]
-    if level == "ops" and "compile" in case:
-        pytest.skip("op recording keeps torch.compile from caching this graph")
     program = debug(CASES / f"{case}.py", settings={"record": level}).wait()
     first, *rest = program.ask("findings")
     assert (first["data"].get("code"), first["data"].get("severity")) == (code, severity), first
