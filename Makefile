@@ -37,7 +37,7 @@ lint: $(TOOLS) $(MODULES)
 	$(NPM) run lint
 
 test-python: $(TOOLS)
-	$(BIN)/pytest -n 2 -m "not full"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not full"
 
 test-extension: $(TOOLS) vsix
 	$(NPM) run test:unit
@@ -63,7 +63,7 @@ corner-%:
 	@command -v micromamba >/dev/null || { echo "Install micromamba to test other versions."; exit 1; }
 	test -x $(CORNERS)/$*/bin/python || micromamba create -q -y -p $(CORNERS)/$* -c conda-forge $($*) pip
 	$(CORNERS)/$*/bin/python -m pip install -q $(BUNDLED_DEBUGPY) -e ".[test]"
-	$(CORNERS)/$*/bin/python -m pytest -n 2 $(CORNER_TESTS)
+	$(CORNERS)/$*/bin/python -m pytest -n 2 --dist loadfile $(CORNER_TESTS)
 
 test-corner:
 	$(MAKE) corner-newest CORNER_TESTS='-m "not full" $(SHORT_PASS)'

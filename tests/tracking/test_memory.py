@@ -14,8 +14,9 @@ SAVED = "Saved for backward"
 
 
 @pytest.fixture(autouse=True)
-def no_garbage():
+def clean_slate():
     gc.collect()
+    ask("memory", depth=0)  # Or the holders of another test's report would be listed as gone.
 
 
 def sizes(rows, field="bytes"):
