@@ -7,7 +7,7 @@ import torch
 from .. import wording
 from ..inspection import hooks, tensors
 from ..inspection.finite import FINITE
-from ..inspection.graph import Vertex
+from ..inspection.graph import Vertex, upstream
 from . import backward, first_forward
 from .domains import Breach, Values, likeliest
 from .finding import Evidence, Finding, Severity
@@ -102,14 +102,11 @@ def _first_breach(
 
 
 def _reached(inquiry: Inquiry, starts: list[Vertex]) -> list[torch.Tensor]:
-    seen, pending = set(starts), list(starts)
-    while pending:
-        vertex = pending.pop()
+    def passes(vertex: Vertex) -> bool:
         named = inquiry.tensor_from(vertex)
-        if vertex.operation in _TRANSPARENT and not (named is not None and _has_hook(named)):
-            fresh = [each for each in vertex.inputs if each not in seen]
-            seen.update(fresh)
-            pending += fresh
+        return vertex.operation in _TRANSPARENT and not (named is not None and _has_hook(named))
+
+    seen = upstream(starts, passes)
     leaves = [vertex.variable for vertex in inquiry.graph.leaves[::-1] if vertex in seen]
     return [each for each in leaves if each is not None and not _has_hook(each)]
 

@@ -187,9 +187,7 @@ def _from_graph(inquiry: Inquiry, tensor: torch.Tensor) -> Origin | None:
     which = f"most likely {texts}" if len(likely) < len(suspects) else texts
     return Origin(
         f"one of the {len(suspects):,} ops{since} made the first {value}, {which}",
-        remedy_for(likely[-1].operation)
-        if likely == likely[:1] or inquiry.is_fresh(top)
-        else EARLIER,
+        remedy_for(likely[-1].operation) if len(likely) == 1 or inquiry.is_fresh(top) else EARLIER,
         places[len(likely) - 1].source,
         [each for place in places[: len(likely)] for each in place.culprits],
         [Evidence("suspect", place.text, place.source) for place in places],

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..inspection.graph import Vertex
+from ..inspection.graph import upstream
 from .finding import Evidence, Finding
 from .inquiry import Inquiry, is_scalar
 from .places import at, place_of
@@ -17,7 +17,7 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
         top = inquiry.top(loss)
         if top is None or not inquiry.is_whole(loss):
             continue
-        live = _without_flat_ops(top)
+        live = upstream([top], lambda vertex: vertex.operation not in _FLAT)
         flat = [v for v in inquiry.graph.vertices if v in live and v.operation in _FLAT]
         starved = [leaf for leaf in inquiry.leaves(loss)[::-1] if leaf not in live]
         guilty = [vertex for vertex in flat if not inquiry.under(vertex).isdisjoint(starved)]
@@ -39,13 +39,3 @@ def rule(inquiry: Inquiry) -> Iterator[Finding]:
                 wants_ops=inquiry.lacks_ops and place.source is None,
                 vertices=guilty,
             )
-
-
-def _without_flat_ops(top: Vertex) -> set[Vertex]:
-    seen, pending = {top}, [top]
-    while pending:
-        vertex = pending.pop()
-        fresh = [] if vertex.operation in _FLAT else [v for v in vertex.inputs if v not in seen]
-        seen.update(fresh)
-        pending += fresh
-    return seen

@@ -12,7 +12,7 @@ from torch import nn
 from .. import wording
 from ..inspection import members, modules, optimizers, saved, tensors, torch_private
 from ..inspection.finite import Scanner
-from ..inspection.graph import MAX_NODES, Graph, Vertex, graph_carrier
+from ..inspection.graph import MAX_NODES, Graph, Vertex, graph_carrier, upstream
 from ..inspection.objects import class_attribute, is_a, is_atom
 from ..inspection.reading import Unreadable, checkpoint
 from ..inspection.saved import Saved, Stale
@@ -297,12 +297,7 @@ class Inquiry:
             return set()
         if top not in self._under:
             checkpoint()
-            seen, pending = {top}, [top]
-            while pending:
-                fresh = [vertex for vertex in pending.pop().inputs if vertex not in seen]
-                seen.update(fresh)
-                pending += fresh
-            self._under[top] = seen
+            self._under[top] = upstream([top])
         return self._under[top]
 
     def leaves(self, tensor: torch.Tensor) -> list[Vertex]:

@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -78,6 +78,20 @@ class Graph:
                 for source, number in vertex.edges or ():
                     found.setdefault(source, []).append((vertex, number))
         return found
+
+
+def upstream(
+    starts: Iterable[Vertex], passes: Callable[[Vertex], bool] = lambda vertex: True
+) -> set[Vertex]:
+    """These and what they were computed from, going on only from the nodes that it `passes`."""
+    seen = set(starts)
+    pending = list(seen)
+    while pending:
+        vertex = pending.pop()
+        fresh = [each for each in vertex.inputs if each not in seen] if passes(vertex) else []
+        seen.update(fresh)
+        pending += fresh
+    return seen
 
 
 def graph_carrier(tensor: torch.Tensor) -> torch.Tensor | None:
