@@ -12,6 +12,6 @@ for _ in range(40):
     features = torch.randn(64, 8)
     loss = criterion(model(features), features[:, :4].argmax(dim=1))
     optimizer.zero_grad()
-    loss.backward()
+    loss.backward()  # stop
     optimizer.step()
 print(f"loss {loss.item():.2f}")

@@ -38,6 +38,13 @@ def number(value: complex, digits: int = 3) -> str:
     return f"{value:.{digits}g}"
 
 
+def exact(value: complex) -> str:
+    """The shortest text that Python reads as this number."""
+    if isinstance(value, complex):
+        return f"{exact(value.real)}{'' if value.imag < 0 else '+'}{exact(value.imag)}j"
+    return repr(value).removesuffix(".0") if math.isfinite(value) else number(value)
+
+
 def digits_to_tell_apart(low: float, high: float) -> int:
     if low == high or not math.isfinite(high - low):
         return 3
@@ -87,3 +94,7 @@ def unknown_code(code: str, known: Iterable[str]) -> str:
 
 def with_article(noun: str) -> str:
     return f"{'an' if noun[:1].lower() in 'aeio' else 'a'} {noun}"
+
+
+def percent(share: float) -> str:
+    return f"{number(100 * share, 2)}%"

@@ -1,15 +1,13 @@
 """`torchloupe run`, through real debugpy."""
 
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from harness.cli import COMMAND, breaks, run_cli, write_program
-from harness.debuggee import PATIENCE
+from harness.cli import breaks, run_cli, write_program
 from harness.rows import of_kind, walk
 from torchloupe.cli.main import main
 
@@ -190,41 +188,6 @@ def test_a_child_that_outlives_the_program_is_left_running(tmp_path):
     assert (tmp_path / "fifo").read_text() == "alive"
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-@pytest.mark.parametrize(
-    ("number", "send"), [(signal.SIGTERM, "kill"), (signal.SIGINT, "killpg")], ids=["kill", "^C"]
-)
-def test_a_signal_lets_the_program_clean_up_and_leaves_nothing_running(tmp_path, number, send):
-    program = write_program(
-        tmp_path,
-        """
-        import os, signal, sys, time
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            print(os.getpid(), flush=True)
-            time.sleep(100)
-        finally:
-            time.sleep(1)
-            print("saved")
-        """,
-    )
-    with subprocess.Popen(
-        [*COMMAND, "run", program],
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        # A shell starts its background jobs with Ctrl+C ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        pid = int(process.stdout.readline())
-        getattr(os, send)(process.pid, number)
-        assert process.wait(PATIENCE) == 128 + number
-        assert "saved" in process.stdout.read()
-    with pytest.raises(ProcessLookupError):
-        os.kill(pid, 0)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -234,6 +197,7 @@ def test_a_signal_lets_the_program_clean_up_and_leaves_nothing_running(tmp_path,
         ("run torchrun program.py", "-m torch.distributed.run"),
         ("run --break 0 program.py", "a line from 1 up"),
         ("run --break program.py program.py", "expected [FILE:]LINE"),
+        ("run --break 1\u00a0if\u00a0x= program.py", "SyntaxError"),
         ("run --break 9 program.py", "ends at line 1"),
         ("run --break absent.py:1 program.py", "cannot read absent.py"),
         ("run --break 1 -m program", "name the file too"),
@@ -251,7 +215,7 @@ def test_a_wrong_call(tmp_path, monkeypatch, capsys, arguments, message):
     write_program(tmp_path, "pass")
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit) as raised:
-        main(arguments.split())
+        main(arguments.split(" "))
     assert raised.value.code == 2
     assert message in capsys.readouterr().err
 

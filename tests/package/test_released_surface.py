@@ -119,8 +119,7 @@ def extension():
     contributes = manifest["contributes"]
     yield f"id {manifest['publisher']}.{manifest['name']}"
     yield from (f"command {each['command']}" for each in contributes["commands"])
-    for container, views in contributes["views"].items():
-        yield from (f"view {view['id']} in {container}" for view in views)
+    yield from (f"view {view['id']}" for views in contributes["views"].values() for view in views)
     for name, setting in contributes["configuration"]["properties"].items():
         yield f"setting {name}: {setting['type']} = {json.dumps(setting['default'])}"
         yield from (f"setting {name} accepts {value}" for value in setting.get("enum", ()))

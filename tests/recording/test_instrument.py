@@ -1,5 +1,6 @@
 """A function is instrumented in place, or left alone."""
 
+import ast
 import importlib
 
 import pytest
@@ -53,3 +54,7 @@ def test_a_source_that_has_changed_is_not_used(sample, source):
         file.write(source)
     assert instrument(sample.__name__, "Sample.method", Callbacks(print)) is None
     assert sample.Sample.method.__code__ is original
+
+
+def test_the_nodes_that_all_syntax_trees_share_stay_as_they_were(recording):
+    assert vars(ast.parse("x").body[0].value.ctx) == {}

@@ -42,6 +42,8 @@ const pages = await build({
 });
 fs.writeFileSync(join(bundled, "bootstrap.txt"), runPython("-m", "torchloupe.client.payload"));
 bundleLanguageServer(join(bundled, "lsp"));
+for (const name of ["crash.py", "silent.py"])
+  fs.cpSync(join(repository, "examples", name), join(bundled, "examples", name));
 fs.copyFileSync(join(repository, "LICENSE"), join(extension, "LICENSE"));
 const inputs = Object.keys({ ...metafile.inputs, ...pages.metafile.inputs });
 writeNotices(inputs, join(bundled, "lsp"), runPython);

@@ -2,14 +2,13 @@ import { readFileSync } from "node:fs";
 import * as vscode from "vscode";
 import { Breakpoints } from "./breakpoints/breakpoints";
 import { registerCommands } from "./commands/commands";
-import { Crashes } from "./crash/crashes";
-import { CrashPage } from "./crash/crashPage";
 import { Debuggees } from "./debug/debuggees";
 import { Focus } from "./debug/focus";
 import { nameByRank } from "./debug/ranks";
+import { Crashes } from "./findings/crashes";
+import { FindingView } from "./findings/findingView";
 import { yieldDebugHover } from "./language/debugHover";
 import { LanguageServer } from "./language/languageServer";
-import { showResizeTip } from "./panel/resizeTip";
 import { Panel } from "./panel/panel";
 import { Pictures } from "./pictures/pictures";
 import { sidecarSettings } from "./settings";
@@ -18,7 +17,6 @@ import { linkTerminalIds } from "./terminalLinks";
 let server: LanguageServer | undefined;
 
 export function activate(context: vscode.ExtensionContext): void {
-  const { version } = context.extension.packageJSON as { version: string };
   const bootstrap = readFileSync(context.asAbsolutePath("bundled/bootstrap.txt"), "utf8").trim();
   const breakpoints = new Breakpoints(context.workspaceState, () => debuggees.configure());
   const settings = () => ({ ...sidecarSettings(), breaks: breakpoints.armed });
@@ -40,14 +38,22 @@ export function activate(context: vscode.ExtensionContext): void {
     panel,
     pictures,
     crashes,
-    new CrashPage(crashes, pages),
+    new FindingView(debuggees, panel, crashes, pages),
     breakpoints,
     debuggees.onDidStop(() => panel.askAgain("ranks")),
     debuggees.onDidStop(nameByRank),
-    panel.onDidFill(() => void showResizeTip(context.globalState)),
+    breakpoints.follow(debuggees, focus),
     yieldDebugHover(focus, server),
     linkTerminalIds(focus),
-    ...registerCommands({ version, debuggees, focus, panel, pictures, breakpoints, server }),
+    ...registerCommands({
+      extension: context,
+      debuggees,
+      focus,
+      panel,
+      pictures,
+      breakpoints,
+      server,
+    }),
   );
   // A program may be stopped already.
   focus.follow();

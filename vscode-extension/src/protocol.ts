@@ -19,7 +19,7 @@ export interface Row {
   label: string;
   detail: string;
   source: Source | null;
-  data: { name?: unknown; frame?: unknown; id?: unknown; remedy?: unknown; code?: unknown };
+  data: { name?: unknown; frame?: unknown; id?: unknown; code?: unknown };
   key: string;
   handle: Handle;
   expandable: boolean;
@@ -68,6 +68,8 @@ export interface View {
   slice?: string;
   mode?: "heatmap" | "image" | "table" | "histogram";
   layout?: string;
+  /** What the colours or the histogram span. */
+  range?: [number, number];
 }
 
 /** The indices of the tensor's axis that plays one role in a picture. */
@@ -86,6 +88,8 @@ export interface Plan extends Record<"panels" | "channels" | "rows" | "columns",
   picks: string[];
   slice: string;
   whole: boolean;
+  /** The labels in a sample of the tensor, if it holds labels. */
+  classes: number[];
   notes: string[];
 }
 
@@ -102,6 +106,8 @@ export interface Figures {
   nan: number;
   inf: number;
   range: number[];
+  /** What the histogram covers. */
+  span: number[];
   histogram: number[];
   sampled: boolean;
 }
@@ -118,6 +124,8 @@ export interface Box {
   label: string;
   detail: string;
   source: Source | null;
+  /** Where its module is called, built and defined. The first is `source`. */
+  places: (Source & { label: string })[];
   /** Null for a box that holds no others. */
   open: boolean | null;
   findings: { severity: string; message: string }[];
@@ -139,7 +147,7 @@ export interface Related extends Source {
 
 /** A row with its open children, as in the command line's JSON. */
 export interface Outline extends Pick<Row, "kind" | "label" | "detail" | "source"> {
-  data: { fix?: string; related?: Related[] };
+  data: { code?: string; severity?: string; fix?: string; related?: Related[] };
   children: Outline[];
 }
 
@@ -158,6 +166,12 @@ export type Connected =
   | { state: "ready"; socket: string | null }
   | { state: "no-torch" | "unsupported"; message: string };
 
+export interface Choices {
+  choices: { expression: string; detail: string }[];
+  /** All the names that the frame sees. */
+  variables: string[];
+}
+
 type AtCursor = { frame: number; expression: string; scope: "frame" | "global" };
 type Viewed = { frame: number } & Subject & View;
 
@@ -167,20 +181,23 @@ export interface Methods {
   query: [{ frame: number; query: Query } & Subject, TitledRows];
   children: [{ handle: Handle }, Row[]];
   refine: [{ handle: Handle }, Row];
-  choices: [{ frame: number; query: Query }, { expression: string; detail: string }[]];
+  choices: [{ frame: number; query: Query }, Choices];
   classify: [AtCursor, boolean];
   hover: [AtCursor, string | null];
   hints: [{ frame: number; expressions: string[] }, (string | null)[]];
   scope: [{ frame: number }, { function: string; firstLine: number; line: number }];
   diagnostics: [{ frame: number }, Diagnostic[]];
   crash: [{ frame: number }, { rows: Outline[]; diagnostics: Diagnostic[] }];
+  finding: [{ frame: number; handle?: Handle; code?: string }, Outline | null];
   plan: [Viewed, Plan];
   tile: [Viewed & { window: number[]; room: number[] }, Tile];
   numbers: [Viewed & { window: number[] }, string[][]];
+  cell: [Viewed & { panel: number; window: number[] }, string[]];
   figures: [Viewed, Figures];
   firstNonFinite: [Viewed, NonFiniteCell | null];
   diagram: [{ frame: number; open: Record<string, boolean> } & Subject, Diagram];
   identify: [{ handle: Handle }, { pattern: string; instance: string }];
+  matches: [{ frame: number; breaks: BreakpointSpec[] }, number[]];
   stepModule: [{ frame: number }, null];
   sample: [{ frame: number; target: string }, object];
   compare: [{ frame: number; target: string; samples: Sample[] }, TitledRows];
@@ -199,9 +216,16 @@ export interface Reply {
   error?: { code: ErrorCode; message: string };
 }
 
-/** The sidecar's codes, and two that arise on this side of the channel. */
+/** The sidecar's codes, and three that arise on this side of the channel. */
 export type ErrorCode =
-  "running" | "stale" | "cancelled" | "protocol" | "internal" | "disconnected" | "unavailable";
+  | "running"
+  | "stale"
+  | "cancelled"
+  | "protocol"
+  | "internal"
+  | "disconnected"
+  | "no-torch"
+  | "unsupported";
 
 /** A request that got no result. Its message is fit to show to the user. */
 export class RequestError extends Error {

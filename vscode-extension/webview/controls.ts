@@ -84,7 +84,7 @@ export class Controls {
     const toggle = button(":", () => pick(isRange() ? slider.value : ":"), label);
     slider.addEventListener("input", () => pick(slider.value));
     this.showPicks[axis] = (text) => {
-      toggle.textContent = text;
+      toggle.textContent = isRange() ? ":" : text;
       slider.classList.toggle("idle", isRange());
       // The answer to an earlier position must not pull the slider from under the user.
       if (!isRange() && document.activeElement !== slider) slider.value = text;

@@ -1,6 +1,7 @@
 /** What the viewer's three ways of drawing have in common. */
 
 import type { Plan, Span, View } from "../src/protocol";
+import type { Range, Scale } from "./colours";
 import type { Viewport } from "./viewport";
 
 export interface Display {
@@ -15,6 +16,8 @@ export interface Surroundings {
   /** Says what is under the cursor. */
   read(text: string): void;
   legend(...parts: (Node | string)[]): void;
+  /** The values that the colours or the bins span. */
+  range(range: Range, scale?: Scale): void;
 }
 
 /** The tensor's own index of an element of the slice. */

@@ -4,6 +4,8 @@ import dagre from "@dagrejs/dagre";
 import { placeText } from "../src/debug/pathMappings";
 import type { Box, Diagram } from "../src/protocol";
 import { svg } from "./dom";
+import { makeRoomForTitles } from "./titleRoom";
+import type { Point, Rectangle } from "./titleRoom";
 
 /** The width of a character in style.css's monospace fonts, by which boxes are sized. */
 const LETTER = 7.25;
@@ -11,12 +13,6 @@ const SMALL_LETTER = 6.1;
 const LONGEST = 48;
 const HEIGHT = 24;
 const TITLE_HEIGHT = 16;
-
-interface Point {
-  x: number;
-  y: number;
-}
-type Rectangle = Point & { width: number; height: number };
 
 export function drawing({ boxes, arrows }: Diagram): SVGSVGElement {
   const graph = new dagre.graphlib.Graph({ compound: true });
@@ -39,18 +35,36 @@ export function drawing({ boxes, arrows }: Diagram): SVGSVGElement {
   // dagre leaves no room for a frame's title, so everything below its upper edge moves down.
   const tops = [...new Set(frames.map((box) => Math.round(given(box).y) + 1))];
   const lowered = (y: number) => y + TITLE_HEIGHT * tops.filter((top) => top < y).length;
-  const place = (box: Box): Rectangle => {
-    const { x, y, width, height } = given(box);
-    return { x, y: lowered(y), width, height: lowered(y + height) - lowered(y) };
-  };
-  const lines = arrows.map(({ from, to, label }) => {
+  const places = new Map(
+    boxes.map((box) => {
+      const { x, y, width, height } = given(box);
+      return [box.id, { x, y: lowered(y), width, height: lowered(y + height) - lowered(y) }];
+    }),
+  );
+  const place = (box: Box) => places.get(box.id)!;
+  const routes = arrows.map(({ from, to }) => {
     const edge = graph.edge(key(from), key(to)) as Partial<Point> & { points: Point[] };
     const points = edge.points.map(({ x, y }) => ({ x, y: lowered(y) }));
-    const path = svg("path", { d: curve(points), "marker-end": "url(#tip)" });
-    const text = svg("text", { x: edge.x ?? 0, y: lowered(edge.y ?? 0) + 3 }, label);
-    return svg("g", { class: "arrow" }, path, text);
+    const label = { x: edge.x ?? 0, y: lowered(edge.y ?? 0) + 3 };
+    return { points, label, from: places.get(from)!, to: places.get(to)! };
   });
-  const right = frames.map((box) => place(box).x + widthOf(box));
+  makeRoomForTitles({
+    boxes: boxes.filter((box) => !box.open).map(place),
+    frames: frames.map((box) => ({
+      outline: place(box),
+      title: { width: widthOf(box), height: TITLE_HEIGHT },
+    })),
+    arrows: routes,
+  });
+  const lines = routes.map(({ points, label }, at) => {
+    const path = svg("path", { d: curve(points), "marker-end": "url(#tip)" });
+    return svg("g", { class: "arrow" }, path, svg("text", { ...label }, arrows[at]!.label));
+  });
+
+  const right = [
+    ...[...places.values()].map(({ x, width }) => x + width + 8),
+    ...routes.map(({ label }, at) => label.x + (arrows[at]!.label.length * SMALL_LETTER) / 2),
+  ];
   const { width = 0, height = 0 } = graph.graph() as Partial<Rectangle>;
   const tip = svg(
     "marker",

@@ -1,13 +1,14 @@
 /** The page of the lineage graph. */
 
 import { placeText } from "../src/debug/pathMappings";
-import type { Box } from "../src/protocol";
+import type { Box, Source } from "../src/protocol";
 import { button, html, svg, themeColour } from "./dom";
 import { drawing } from "./drawing";
 import { coalesced, onStop, request, vscode } from "./host";
 import { clamp } from "./viewport";
 
 const HELP = "Click a module to open it. Ctrl+click a box, or press S on it, for its source.";
+const NO_PLACE = "The graph does not say where this was made. Op recording finds each op's line.";
 /** Below this the text cannot be read, so a larger picture scrolls. */
 const LEGIBLE = 0.8;
 const EXPORTED_STYLES = [
@@ -93,24 +94,28 @@ function boxAt({ target }: Event): Box | undefined {
 function activate(event: Event, wantsSource: boolean): void {
   const box = boxAt(event);
   if (!box) return;
-  if (wantsSource || box.open === null) return goToSource(box);
+  describe(event);
+  if (wantsSource || box.open === null) return goTo(box.source);
   open[box.id] = !box.open;
   vscode.setState(open);
   toggled = box.id;
   draw();
 }
 
-function goToSource({ source }: Box): void {
+function goTo(source: Source | null): void {
   if (source) vscode.postMessage({ type: "source", source });
 }
 
 function describe(event: Event): void {
   const box = boxAt(event);
   if (!box) return;
-  const { label, detail, source, findings } = box;
-  const link = source && button(placeText(source), () => goToSource(box));
+  const { label, detail, places, findings } = box;
+  const links = places.map((place) =>
+    button(`${place.label} ${placeText(place)}`, () => goTo(place)),
+  );
   details.replaceChildren(
-    html("div", { class: "bar" }, html("span", { class: "name" }, label), detail, link ?? ""),
+    html("div", { class: "bar" }, html("span", { class: "name" }, label), detail),
+    html("div", { class: "bar" }, ...(links.length > 0 ? links : [NO_PLACE])),
     ...findings.map(({ severity, message }) => html("div", { class: severity }, `⚠ ${message}`)),
   );
 }

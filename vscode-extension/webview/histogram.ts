@@ -11,8 +11,8 @@ export class Histogram implements Display {
   constructor(private readonly around: Surroundings) {}
 
   async load(view: View): Promise<void> {
-    const { histogram, range, sampled } = await request("figures", view);
-    const [low = 0, high = 0] = range;
+    const { histogram, range, span, sampled } = await request("figures", view);
+    const [low = 0, high = 0] = span;
     const edge = (at: number) => {
       const share = at / histogram.length;
       return numberText(low * (1 - share) + high * share, 4);
@@ -34,6 +34,8 @@ export class Histogram implements Display {
     this.element.replaceChildren(...(bars.length > 0 ? parts : ["No value is finite."]));
     const total = histogram.reduce((sum, count) => sum + count, 0);
     this.around.read("");
-    this.around.legend(`${sampled ? "a sample of " : ""}${total} finite values`);
+    const outside = range[0]! < low || range[1]! > high ? "; others lie outside the range" : "";
+    this.around.legend(`${sampled ? "a sample of " : ""}${total} finite values${outside}`);
+    this.around.range([low, high]);
   }
 }

@@ -1,9 +1,11 @@
 import type { Plan, Tile, View } from "../src/protocol";
-import { css, INF, NAN, numberText, Scale } from "./colours";
+import { classColour, css, INF, NAN, Scale } from "./colours";
+import type { Rgb } from "./colours";
 import { indexOn, indexText, moveCursor } from "./display";
 import type { Display, Surroundings } from "./display";
 import { html, onThemeChange, themeColour } from "./dom";
-import { request } from "./host";
+import { coalesced, request } from "./host";
+import { classKeys, markKeys } from "./legend";
 import { clamp } from "./viewport";
 import type { Viewport } from "./viewport";
 
@@ -22,6 +24,7 @@ interface Grid {
 }
 
 interface Drawn {
+  view: View;
   plan: Plan;
   viewport: Viewport;
   window: Viewport["window"];
@@ -40,6 +43,11 @@ export class Sheet implements Display {
   private drawn: Drawn | undefined;
   private panels: OffscreenCanvas[] = [];
   private faults: { panel: number; row: number; column: number; value: number }[] = [];
+  private pointed: { panel: number; window: number[] } | undefined;
+  private readonly readOut = coalesced(
+    () => this.loadReadout(),
+    (text) => this.around.read(text),
+  );
   private grip: { x: number; y: number; top: number; left: number } | undefined;
 
   constructor(private readonly around: Surroundings) {
@@ -61,7 +69,7 @@ export class Sheet implements Display {
 
   async load(view: View, plan: Plan, viewport: Viewport): Promise<void> {
     const { window } = viewport;
-    const grid = this.gridFor(plan, window[2], window[3]);
+    const grid = this.gridFor(plan);
     const cells = plan.panels.count * plan.channels.count * grid.width * grid.height;
     const pixels = Math.max(
       plan.mode === "image" ? 1 : SMALLEST_CELL,
@@ -71,7 +79,7 @@ export class Sheet implements Display {
     const tile = await request("tile", { ...view, window, room });
     const { buffer } = new Uint8Array(tile.values);
     const values = tile.bytes === 4 ? new Float32Array(buffer) : new Float64Array(buffer);
-    this.drawn = { plan, viewport, window, tile, values, grid };
+    this.drawn = { view, plan, viewport, window, tile, values, grid };
     this.paint();
   }
 
@@ -80,8 +88,9 @@ export class Sheet implements Display {
     this.around.reload();
   }
 
-  /** The number of panels across that makes each the largest. */
-  private gridFor(plan: Plan, rows: number, columns: number): Grid {
+  /** The number of panels across that makes each the largest. Zooming does not change it. */
+  private gridFor(plan: Plan): Grid {
+    const [rows, columns] = [plan.rows.count, plan.columns.count];
     const { clientWidth, clientHeight } = this.element;
     const { count } = plan.panels;
     // A long heatmap's short side is stretched, the more so the more values it has to show.
@@ -102,9 +111,23 @@ export class Sheet implements Display {
 
   private paint(): void {
     if (!this.drawn) return;
-    const { plan, tile } = this.drawn;
+    const { view, plan, tile } = this.drawn;
     const [rows, columns] = tile.size;
-    const scale = new Scale(tile.scale, plan.mode === "image");
+    const scale = new Scale(view.range ?? tile.scale, plan.mode === "image");
+    const hasClasses = plan.classes.length > 0 && plan.mode === "heatmap" && !view.range;
+    const classes = new Map(plan.classes.map((label) => [label, classColour(label)]));
+    const marks = new Set<Rgb>();
+    const colourOf = (parts: number[]): number[] => {
+      const first = parts[0]!;
+      if (hasClasses)
+        return classes.get(first) ?? classes.set(first, classColour(first)).get(first)!;
+      const found = parts.map((part) => scale.mark(part));
+      const mark = found.includes(NAN) ? NAN : found.find(Boolean);
+      if (mark) marks.add(mark);
+      return (
+        mark ?? (parts.length > 1 ? parts.map((part) => scale.level(part)) : scale.colour(first))
+      );
+    };
     this.faults = [];
     this.panels = Array.from({ length: plan.panels.count }, (_, panel) => {
       const image = new ImageData(columns, rows);
@@ -114,18 +137,20 @@ export class Sheet implements Display {
         if (value !== undefined && this.faults.length <= MAX_RINGS) {
           this.faults.push({ panel, row: Math.floor(at / columns), column: at % columns, value });
         }
-        const isColour = value === undefined && parts.length > 1;
         image.data[4 * at + 3] = 255;
-        image.data.set(
-          isColour ? parts.map((part) => scale.level(part)) : scale.colour(value ?? parts[0]!),
-          4 * at,
-        );
+        image.data.set(colourOf(parts), 4 * at);
       }
       const canvas = new OffscreenCanvas(columns, rows);
       canvas.getContext("2d")?.putImageData(image, 0, 0);
       return canvas;
     });
-    this.around.legend(...legend(scale, tile));
+    const labels = [...classes.keys()].sort((a, b) => a - b);
+    const shrunk = `each cell shows the most extreme of ${tile.cell.join(" × ")} values`;
+    this.around.legend(
+      ...(hasClasses ? classKeys(labels) : markKeys(marks, scale.range)),
+      tile.cell[0] * tile.cell[1] > 1 ? html("span", {}, shrunk) : "",
+    );
+    this.around.range(scale.range, hasClasses ? undefined : scale);
     this.draw();
   }
 
@@ -193,10 +218,20 @@ export class Sheet implements Display {
       Math.min(tile.cell[0], window[0] + window[2] - top),
       Math.min(tile.cell[1], window[1] + window[3] - left),
     ];
-    const parts = this.valuesAt(viewport.panel, row * tile.size[1] + column);
-    const index = indexText(plan, [viewport.panel, top, left], extent);
+    this.pointed = { panel: viewport.panel, window: [top, left, ...extent] };
+    this.readOut();
+  }
+
+  /** The picture's own floats would not do: they round large integers. */
+  private async loadReadout(): Promise<void> {
+    const { drawn, pointed } = this;
+    if (!drawn || !pointed) return;
+    const texts = await request("cell", { ...drawn.view, ...pointed });
+    const [top, left, ...extent] = pointed.window;
+    const index = indexText(drawn.plan, [pointed.panel, top!, left!], extent);
     const verb = extent[0]! * extent[1]! > 1 ? "holds" : "=";
-    this.around.read(`${index} ${verb} ${parts.map((part) => numberText(part)).join(", ")}`);
+    const isCurrent = drawn === this.drawn && this.element.isConnected;
+    if (isCurrent) this.around.read(`${index} ${verb} ${texts.join(", ")}`);
   }
 
   private onKey(event: KeyboardEvent): void {
@@ -233,20 +268,4 @@ export class Sheet implements Display {
       this.draw();
     });
   }
-}
-
-function legend(scale: Scale, { cell }: Tile): (Node | string)[] {
-  const swatch = (name: string, background: string) => {
-    const made = html("span", { class: name });
-    made.style.background = background;
-    return made;
-  };
-  const ramp = swatch("ramp", `linear-gradient(to right, ${scale.ramp.map(css).join()})`);
-  const shrunk = `each cell shows the most extreme of ${cell.join(" × ")} values`;
-  return [
-    html("span", {}, numberText(scale.low, 3), ramp, numberText(scale.high, 3)),
-    html("span", {}, swatch("swatch", css(NAN)), "NaN"),
-    html("span", {}, swatch("swatch", css(INF)), "Inf"),
-    cell[0] * cell[1] > 1 ? html("span", {}, shrunk) : "",
-  ];
 }

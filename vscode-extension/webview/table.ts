@@ -7,7 +7,8 @@ import type { Viewport } from "./viewport";
 
 /** As style.css draws them. */
 const ROW_HEIGHT = 22;
-const COLUMN_WIDTH = 108;
+const LETTER = 7.3;
+const PADDING = 14;
 
 /** The numbers that fit on the screen. Scrolling asks for others. */
 export class Table implements Display {
@@ -18,6 +19,8 @@ export class Table implements Display {
     "aria-label": "Numbers. Arrows, Page Up, Page Down, Home and End move the cursor.",
   });
   private viewport: Viewport | undefined;
+  /** The longest number seen, so that no digit is ever cut off. */
+  private letters = 6;
 
   constructor(private readonly around: Surroundings) {
     this.element.addEventListener("keydown", (event) => {
@@ -47,11 +50,18 @@ export class Table implements Display {
   async load(view: View, plan: Plan, viewport: Viewport): Promise<void> {
     const { rows, columns } = (this.viewport = viewport);
     rows.resize(Math.floor(this.element.clientHeight / ROW_HEIGHT) - 1);
-    columns.resize(Math.floor(this.element.clientWidth / COLUMN_WIDTH) - 1);
+    const width = this.letters * LETTER + PADDING;
+    columns.resize(Math.floor(this.element.clientWidth / width - 0.6));
     const { window } = viewport;
     const [top, left] = window;
     const numbers = await request("numbers", { ...view, window });
 
+    const longest = Math.max(...numbers.flat().map(({ length }) => length));
+    if (longest > this.letters) {
+      this.letters = longest;
+      return this.load(view, plan, viewport);
+    }
+    this.element.style.setProperty("--cell", `${width}px`);
     const cell = (text: string, row: number, column: number) => {
       const made = html("td", { title: text }, text);
       if (/nan/i.test(text)) made.classList.add("nan");

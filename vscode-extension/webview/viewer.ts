@@ -6,6 +6,7 @@ import type { Surroundings } from "./display";
 import { button, html } from "./dom";
 import { Histogram } from "./histogram";
 import { coalesced, onStop, request, vscode } from "./host";
+import { RangeControl } from "./legend";
 import { Sheet } from "./sheet";
 import { Table } from "./table";
 import { Viewport } from "./viewport";
@@ -31,10 +32,12 @@ const legend = html("div", { class: "bar legend" });
 
 const draw = coalesced(load, fail);
 const summarise = coalesced(loadFigures, (text) => (summary.textContent = text));
+const rangeControl = new RangeControl((range) => change({ range }), coalesced(spanAll, fail));
 const around: Surroundings = {
   reload: draw,
   read: (text) => (readout.textContent = text),
   legend: (...parts) => legend.replaceChildren(...parts),
+  range: (range, scale) => rangeControl.show(range, !view.range, scale),
 };
 const sheet = new Sheet(around);
 const displays = {
@@ -55,12 +58,13 @@ const zoom = html(
 toFault.hidden = true;
 controls.toolbar.append(zoom, toFault);
 document.body.append(
-  html("header", { class: "bar" }, title, summary),
+  html("header", { class: "lines" }, title, summary),
   controls.toolbar,
   controls.axes,
   message,
   stage,
-  html("footer", { class: "bar" }, readout, sliceSummary),
+  html("footer", { class: "lines" }, readout, sliceSummary),
+  rangeControl.element,
   legend,
 );
 
@@ -76,8 +80,8 @@ new ResizeObserver(() => plan && draw()).observe(stage);
 function change(changes: View): void {
   if ("gradient" in changes) whole = undefined;
   // A layout that fitted the last slice may not fit this one, and is then detected anew.
-  const layout = "slice" in changes && !plan ? undefined : view.layout;
-  view = { ...view, layout, ...changes };
+  const layout = "slice" in changes ? undefined : view.layout;
+  view = { ...view, layout, range: "gradient" in changes ? undefined : view.range, ...changes };
   vscode.setState(view);
   title.textContent = view.gradient ? `${name}.grad` : name;
   if (!whole) summary.textContent = "";
@@ -97,6 +101,7 @@ async function load(): Promise<void> {
     title.textContent = `${name}${asked.gradient ? ".grad" : ""}  ${current.heading}`;
     message.textContent = [spot?.text, ...current.notes].filter(Boolean).join(" ");
     zoom.hidden = display !== sheet;
+    rangeControl.element.hidden = current.mode === "table";
     if (!display.element.isConnected) stage.replaceChildren(display.element);
   }
   await display.load(asked, current, viewportFor(current));
@@ -123,10 +128,19 @@ function viewportFor({ mode, panels, rows, columns }: Plan): Viewport {
   return viewport;
 }
 
+function wholeFigures(): Promise<Figures> {
+  return (whole ??= request("figures", { gradient: view.gradient, mode: "histogram" }));
+}
+
+async function spanAll(): Promise<void> {
+  const [low = 0, high = 0] = (await wholeFigures()).range;
+  change({ range: [low, high] });
+}
+
 async function loadFigures(): Promise<void> {
   const [asked, current] = [view, plan];
   sliceSummary.textContent = "";
-  const pending = (whole ??= request("figures", { gradient: asked.gradient, mode: "histogram" }));
+  const pending = wholeFigures();
   const { text, nan, inf } = await pending;
   if (pending !== whole) return;
   summary.textContent = text;

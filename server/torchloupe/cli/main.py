@@ -4,10 +4,12 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from .. import wording
 from ..client import program
 from ..client.dap import DebuggerError
 from ..client.job import Job
 from ..protocol import SidecarError
+from . import progress
 from .check import check
 from .explain import explanation
 from .options import parse
@@ -28,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     job = Job(
         report=printer.stop,
         warn=printer.warn,
+        progress=progress.showing,
         breakpoints=options.breakpoints,
         model_breaks=options.model_breaks,
         record=options.record,
@@ -37,17 +40,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         depth=options.depth,
         attaches=options.command == "attach",
         unfolds_findings=not options.json and options.depth is None,
+        skips=options.skip,
+        exits=options.exit,
     )
     if options.stops == 1 and ("changes", None) in options.queries:
         printer.warn("--changes compares a stop with the one before, so pass --stops 2 or more")
-    # So that `kill` ends the program and the adapter too.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         if job.attaches:
-            status = program.attach(job, *options.address)
+            # So that `kill` leaves the program running, and not stopped.
+            signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+            status, signalled = program.attach(job, *options.address), False
         else:
             output = sys.stderr if options.json else None
-            status = program.run(job, options.python, options.program, output)
+            status, signalled = program.run(job, options.python, options.program, output)
     except KeyboardInterrupt:
         return INTERRUPTED
     except (DebuggerError, SidecarError, OSError) as error:
@@ -55,7 +60,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return WRONG_CALL
     finally:
         printer.finish()
-    if status == 0 and not printer.stops:
+    if job.failure is not None:
+        printer.warn(f"{job.failure}; correct the condition of --break")
+        return WRONG_CALL
+    if status == 0 and not printer.stops and not signalled:
         printer.warn(f"the program never stopped; {_why_no_stop(job)}")
         return NEVER_STOPPED
     return status
@@ -63,8 +71,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _why_no_stop(job: Job) -> str:
     kinds = {each["on"] for each in job.model_breaks}
+    if job.skips:
+        return f"it did not get past the {wording.counted(job.skips, 'stop')} of --skip"
+    conditional = " with its condition true" * any(each.condition for each in job.breakpoints)
     reasons = [
-        "no --break line ran" if job.breakpoints else "",
+        f"no --break line ran{conditional}" if job.breakpoints else "",
         "no module that was called matched --break-module" if "module" in kinds else "",
         "no NaN or Inf was made" if "nan" in kinds else "",
         "no rule gave a warning" if "warning" in kinds else "",

@@ -2,12 +2,15 @@
 
 import argparse
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
+from ..client.statements import LineBreak
 from ..protocol import MAX_MODEL_BREAKPOINTS, PHASES
 from ..queries import QUERIES
 from .explain import rule_with_code
@@ -16,6 +19,7 @@ _TAKE_A_VALUE = {
     "break",
     "break-module",
     "stops",
+    "skip",
     "record",
     "depth",
     "python",
@@ -75,16 +79,13 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         return given
     if len(given.model_breaks) > MAX_MODEL_BREAKPOINTS:
         parser.error(f"give at most {MAX_MODEL_BREAKPOINTS} module breakpoints; a glob covers many")
-    places = given.breaks
+    given.breakpoints = list(dict.fromkeys(given.breaks))
     if given.command == "run":
         if given.program[0] != "-m":
             # Python makes a script's __file__ and import path absolute, and debugpy does not.
             given.program[0] = os.path.abspath(given.program[0])
         script = None if given.program[0] == "-m" else given.program[0]
-        places = [(_local_file(run, file, line, script), line) for file, line in places]
-    given.breakpoints = {}
-    for file, line in dict.fromkeys(places):
-        given.breakpoints.setdefault(file, []).append(line)
+        given.breakpoints = [_local_break(run, each, script) for each in given.breakpoints]
     return given
 
 
@@ -105,9 +106,10 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
         "--break",
         dest="breaks",
         action="append",
-        type=_file_and_line,
+        type=_line_break,
         metavar="[FILE:]LINE",
-        help="repeatable; uncaught exceptions and breakpoint() stop too",
+        help="repeatable; 'LINE if EXPR' stops only when that is true. "
+        "Uncaught exceptions and breakpoint() stop too",
     )
     add(
         "--break-module",
@@ -133,6 +135,8 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
         help="stop at the first warning that `check` would give",
     )
     add("--stops", type=_count, default=1, metavar="N", help="stops to report for each process (1)")
+    add("--skip", type=partial(_count, least=0), default=0, metavar="N", help="stops to pass first")
+    add("--exit", action="store_true", help="end the program after the last report")
     add(
         "--record",
         choices=("off", "modules", "values", "ops"),
@@ -194,11 +198,17 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _file_and_line(text: str) -> tuple[str, int]:
-    file, _, line = text.rpartition(":")
-    if not _is_integer(line, 1):
-        raise _expected("[FILE:]LINE with a line from 1 up", text)
-    return file, int(line)
+def _line_break(text: str) -> LineBreak:
+    parts = re.fullmatch(r"(?:(.*?):)??(\d+)(?:\s+if\b\s*(.*))?", text.strip(), re.DOTALL)
+    if parts is None or not _is_integer(parts[2], 1):
+        raise _expected("[FILE:]LINE with a line from 1 up, and then `if EXPR` or nothing", text)
+    try:
+        if parts[3] is not None:
+            compile(parts[3], "<condition>", "eval", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        cause = f"{type(error).__name__}: {error.args[0]}"
+        raise _expected(f"a Python expression after `if` ({cause})", parts[3]) from None
+    return LineBreak(parts[1] or "", int(parts[2]), parts[3])
 
 
 def _module_break(text: str) -> dict[str, str]:
@@ -225,7 +235,10 @@ def _interpreter(parser: argparse.ArgumentParser, given: str | None) -> str:
     return python
 
 
-def _local_file(parser: argparse.ArgumentParser, given: str, line: int, script: str | None) -> str:
+def _local_break(
+    parser: argparse.ArgumentParser, asked: LineBreak, script: str | None
+) -> LineBreak:
+    given, line = asked.file, asked.line
     option = f"--break {given}:{line}" if given else f"--break {line}"
     file = os.path.expanduser(given) or script
     if file is None:
@@ -240,4 +253,4 @@ def _local_file(parser: argparse.ArgumentParser, given: str, line: int, script: 
         parser.error(f"{option}: cannot read {file} ({error.strerror})")
     if line > length:
         parser.error(f"{option}: {file} ends at line {length}")
-    return os.path.abspath(file)
+    return replace(asked, file=os.path.abspath(file))

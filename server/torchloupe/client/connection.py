@@ -10,18 +10,17 @@ from typing import Any
 from .. import wire
 from ..protocol import SidecarError
 from .dap import DapClient, DebuggerError, Disconnected
-from .payload import ENTRY, load_expression
+from .payload import ENTRY, boot_module, load_expression
 
 
 def load_sidecar(dap: DapClient, settings: dict[str, Any]) -> None:
     _require(evaluate(dap, load_expression(settings)), "loaded")
 
 
-def shorten_tracebacks(dap: DapClient) -> None:
-    """Not under a Python that is too old for the sidecar."""
-    module = '__import__("importlib").import_module("_torchloupe.sidecar.boot.excepthook")'
+def like_python(dap: DapClient, call: str) -> None:
+    """A call of sidecar/boot/like_python.py, unless Python is too old for the sidecar."""
     with suppress(SidecarError):
-        evaluate(dap, f"{module}.shorten()")
+        evaluate(dap, f"{boot_module('like_python')}.{call}")
 
 
 class Channel:

@@ -12,7 +12,6 @@ from contextlib import suppress
 from typing import IO, Any
 
 Body = dict[str, Any]
-Breakpoints = dict[str, list[int]]  # Lines, by file.
 
 INITIALIZE_TIMEOUT = 30  # Seconds. What listens on a wrong port may never answer.
 DISCONNECT_TIMEOUT = 10.0

@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from .dap import Body, Breakpoints
+from .dap import Body
+from .statements import LineBreak, Statement
 
 
 @dataclass
@@ -15,8 +16,8 @@ class Job:
     # Takes a `stop` of the command line's JSON, and whether its files are on this machine.
     report: Callable[[Body, bool], None]
     warn: Callable[[str], None]
-    # When attaching, files are at first as the user wrote them, and "" is the program's own script.
-    breakpoints: Breakpoints
+    progress: Callable[[str], AbstractContextManager[object]]  # Around work that may take long.
+    breakpoints: Sequence[LineBreak]
     model_breaks: list[dict[str, str]]
     record: str
     stops: int
@@ -25,8 +26,12 @@ class Job:
     attaches: bool
     ignored: Sequence[str] = ()  # Codes of findings.
     unfolds_findings: bool = False  # Whether the panel's findings come with their evidence.
+    skips: int = 0  # Stops of each process that are not reported.
+    exits: bool = False  # Whether the program is ended after the last report.
 
     def __post_init__(self) -> None:
+        self.placed: list[tuple[LineBreak, Statement]] = []
+        self.failure: str | None = None  # Of a breakpoint's condition.
         # Ranks that are compared report in turn, so that the last report is the complete one.
         compares = any(query == "compare" for query, _ in self.queries)
         self.lock: AbstractContextManager[object] = threading.Lock() if compares else nullcontext()

@@ -21,7 +21,9 @@ def start_adapter() -> DapClient:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        start_new_session=True,  # Ctrl+C is for the program.
+        # Ctrl+C is for the program. Each system ignores the other's way of saying so.
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
     assert adapter.stdout is not None and adapter.stdin is not None
     return DapClient(adapter.stdout, adapter.stdin, lambda: end(adapter, timeout=0.5))

@@ -26,6 +26,11 @@ def bootstrap() -> str:
     return f'(lambda settings, names={{}}: {run} or names["load"]("{_archive()}", settings))'
 
 
+def boot_module(name: str) -> str:
+    """The expression for a module of `sidecar/boot`, once the sidecar is loaded."""
+    return f'__import__("importlib").import_module("_torchloupe.sidecar.boot.{name}")'
+
+
 def load_expression(settings: dict[str, Any]) -> str:
     return f'{bootstrap()}("{_encoded(json.dumps(settings).encode())}")'
 

@@ -1,20 +1,19 @@
 """Debugging a program to its end: one that is started here, or one that listens already."""
 
 import subprocess
-import sys
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TextIO
 
-from . import launch
+from . import launch, signals
 from .dap import Body, DapClient, DebuggerError
 from .job import Job
 from .session import Session
 
 
-def run(job: Job, python: str, words: Sequence[str], output: TextIO | None) -> int:
-    """`words` are a script or `-m MODULE`, then its arguments. Returns its exit status."""
+def run(job: Job, python: str, words: Sequence[str], output: TextIO | None) -> tuple[int, bool]:
+    """`words` are a script or `-m MODULE`, then its arguments. Returns its exit status, and whether
+    it was sent a signal."""
     programs: list[subprocess.Popen[bytes]] = []
     dap = launch.start_adapter()
 
@@ -28,26 +27,21 @@ def run(job: Job, python: str, words: Sequence[str], output: TextIO | None) -> i
 
     session = Session(dap, job)
     try:
-        session.run({**launch.LISTEN, **_configuration(job)}, start)
-        if not programs:
-            raise DebuggerError("debugpy's adapter did not start")
-        status = programs[0].wait()
-        session.wait_for_children(timeout=2)
-    except KeyboardInterrupt:
-        # A terminal interrupts the program too, which may now want to save a checkpoint.
-        dap.close()
-        for program in programs:
-            with suppress(subprocess.TimeoutExpired):
-                program.wait(None if sys.stderr.isatty() else launch.EXIT_TIMEOUT)
-        raise
+        with signals.passed_on(programs) as received:
+            session.run({**launch.LISTEN, **_configuration(job)}, start)
+            if not programs:
+                raise DebuggerError("debugpy's adapter did not start")
+            status = signals.exit_status(programs[0])
+            session.wait_for_children(timeout=2)
     finally:
-        dap.close()
         for program in programs:
             program.terminate()  # Not killed at once, so that a launcher ends its ranks.
+        dap.close()
+        for program in programs:
             launch.end(program, timeout=launch.EXIT_TIMEOUT)
-    if not session.configured:
+    if not session.configured and not received:
         raise DebuggerError(f"{python} could not start debugpy; it needs Python 3.10 or later")
-    return 128 - status if status < 0 else status
+    return status, bool(received)
 
 
 def attach(job: Job, host: str, port: int) -> int:
@@ -72,4 +66,4 @@ def attach(job: Job, host: str, port: int) -> int:
 
 def _configuration(job: Job) -> Body:
     # With justMyCode, debugpy ignores breakpoints in libraries.
-    return {"justMyCode": not any("-packages" in file for file in job.breakpoints)}
+    return {"justMyCode": not any("-packages" in each.file for each in job.breakpoints)}

@@ -2,9 +2,11 @@
 
 import json
 import os
+from dataclasses import replace
 
 from .connection import evaluate
-from .dap import Breakpoints, DapClient, DebuggerError
+from .dap import DapClient, DebuggerError
+from .statements import LineBreak
 
 # A relative name is tried in the program's directory, beside its script, where it lies for us (if
 # this is the same machine), and then along the program's import path.
@@ -16,26 +18,28 @@ _FIND = (
 )
 
 
-def locate(dap: DapClient, breakpoints: Breakpoints) -> Breakpoints:
-    """The same breakpoints, under the paths that their files have for the program."""
-    found: Breakpoints = {}
-    for name, lines in breakpoints.items():
-        ours = os.path.abspath(name) if os.path.isfile(name) else ""
-        path = _value(dap, _FIND.format(_text(name), _text(ours)))
-        if not isinstance(path, str):
-            raise DebuggerError(
-                f"it has no file {name or 'that it was started from'}; "
-                "give --break the path that the file has on the program's machine"
-            )
-        found.setdefault(path, []).extend(lines)
-    return found
+def locate(dap: DapClient, asked: LineBreak) -> LineBreak:
+    """The same breakpoint, under the path that its file has for the program."""
+    ours = os.path.abspath(asked.file) if os.path.isfile(asked.file) else ""
+    path = _value(dap, _FIND.format(quoted(asked.file), quoted(ours)))
+    if not isinstance(path, str):
+        raise DebuggerError(
+            f"it has no file {asked.file or 'that it was started from'}; "
+            "give --break the path that the file has on the program's machine"
+        )
+    return replace(asked, file=path)
+
+
+def read(dap: DapClient, path: str) -> bytes:
+    expression = f"__import__('pathlib').Path({quoted(path)}).read_bytes().hex()"
+    return bytes.fromhex(str(_value(dap, expression)))
 
 
 def has_torch(dap: DapClient) -> bool:
     return _value(dap, "'torch' in __import__('sys').modules") is True
 
 
-def _text(text: str) -> str:
+def quoted(text: str) -> str:
     # As numbers, because pydevd rewrites parts of an expression, even inside its strings.
     return f"''.join(map(chr, {list(map(ord, text))}))"
 

@@ -15,6 +15,7 @@ from ..inspection.reading import Unreadable, checked
 from ..inspection.snapshot import Snapshot
 from ..inspection.tensors import metadata
 from ..inspection.tensors.metadata import TensorInfo
+from .distances import Projection
 from .fingerprints import Fingerprint, Fingerprinter
 
 MAX_SEARCHED = 20_000  # Members under each variable; what modules register does not count.
@@ -60,6 +61,14 @@ class Difference:
     before: TensorState | None
     changed: bool | None  # None if it was not compared, or is new.
     doubt: str | None = None  # Why it was not compared, or not exactly.
+
+    @property
+    def projections(self) -> tuple[Projection, Projection] | None:
+        """Before and now, if they tell how far it moved."""
+        if not self.changed or self.before is None or self.before.info.shape != self.now.info.shape:
+            return None
+        before, now = (e.fingerprint and e.fingerprint.projection for e in (self.before, self.now))
+        return (before, now) if before and now else None
 
 
 class ChangeTracker:

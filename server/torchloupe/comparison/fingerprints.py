@@ -9,11 +9,14 @@ import torch
 
 from ..inspection.reading import check_cancelled
 from ..inspection.tensors import blocks, metadata
+from ..inspection.tensors.projection import Projector, mixed_integers
 from ..inspection.tensors.values import reading_values
 from ..inspection.thread_state import ThreadState
+from .distances import Projection
 
 MAX_ELEMENTS = 1 << 28  # A larger tensor is sampled.
 
+MAX_COPIED = 1 << 26  # The most elements of a tensor that is projected though not contiguous.
 _BLOCK = 1 << 16
 _WORDS = {1: torch.uint8, 2: torch.int16}
 
@@ -22,6 +25,7 @@ _WORDS = {1: torch.uint8, 2: torch.int16}
 class Fingerprint:
     digest: str
     inexact: str | None = None  # Why tensors with one digest may differ all the same.
+    projection: Projection | None = None  # Of a tensor that was read whole.
 
 
 def fingerprint(tensor: torch.Tensor, thread: ThreadState) -> Fingerprint:
@@ -34,6 +38,7 @@ class Fingerprinter:
 
     def __init__(self, thread: ThreadState) -> None:
         self._thread = thread
+        self._projector = Projector()
         self._weights: dict[torch.device, torch.Tensor] = {}
 
     def of(self, tensor: torch.Tensor) -> Fingerprint:
@@ -57,13 +62,16 @@ class Fingerprinter:
             sums = _sums(array, self._weights_for(array))
             while batch := list(islice(sums, 64)):
                 digest.update(repr(torch.stack(batch).tolist()).encode())
-        return Fingerprint(digest.hexdigest(), inexact)
+            fits = array.is_contiguous() or count <= MAX_COPIED
+            is_whole = count and fits and values.same_layout and not inexact
+            projection = self._projector.of(array).tolist() if is_whole else None
+        return Fingerprint(digest.hexdigest(), inexact, projection)
 
     def _weights_for(self, array: torch.Tensor) -> torch.Tensor:
         size = min(_BLOCK, array.numel() * max(1, array.element_size() // 4))
         known = self._weights.get(array.device)
         if known is None or len(known) < size:
-            known = self._weights[array.device] = _weights(size, array.device)
+            known = self._weights[array.device] = mixed_integers(size, array.device) | 1
         return known[:size]
 
 
@@ -88,12 +96,3 @@ def _sums(array: torch.Tensor, weights: torch.Tensor) -> Iterator[torch.Tensor]:
                 filled = 0
     if filled:
         yield buffer[:filled].mul_(weights[:filled]).sum()
-
-
-def _weights(count: int, device: torch.device) -> torch.Tensor:
-    """Well-mixed odd numbers, made without a random generator."""
-    mixed = torch.arange(1, count + 1, dtype=torch.int64, device=device)
-    for factor in (0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9, 0x14D049BB133111EB):
-        mixed *= factor
-        mixed ^= (mixed >> 32) & 0xFFFFFFFF
-    return mixed | 1

@@ -105,5 +105,6 @@ def _add_calls(definition: ast.FunctionDef, template: str) -> None:
 def _at(line: int | None, tree: Any) -> Any:
     """Added code takes the line of its neighbour, so that a debugger has no new line to stop on."""
     for node in ast.walk(tree):
-        vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+        if "lineno" in node._attributes:  # The rest, such as `Load`, all trees share.
+            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
     return tree

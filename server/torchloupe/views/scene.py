@@ -21,6 +21,7 @@ class Scene:
         self.names = snapshot.names
         self.history = History(snapshot)
         self.silenced = silenced
+        self.is_in_editor = False  # Whose tree is read from the top, as a terminal is not.
         self._run_code = run_code
         self._memo: dict[str, Any] = {}
 

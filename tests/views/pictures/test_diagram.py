@@ -69,6 +69,8 @@ def test_modules_are_boxes_with_shapes_between_them():
     assert drawn.labelled["score"]["detail"] == f"f32{list(score.shape)}"
     line = Branches.forward.__code__.co_firstlineno + 1
     assert drawn.labelled["left"]["source"] == {"file": __file__, "line": line}
+    labels = [place["label"] for place in drawn.labelled["left"]["places"]]
+    assert labels == ["called", "built", "defined"]
 
 
 def test_a_box_stays_open_at_the_next_step():

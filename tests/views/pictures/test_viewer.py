@@ -218,3 +218,65 @@ def test_viewing_leaves_the_tensor_and_the_generator_as_they_were():
     ask(viewer.first_non_finite, tensor)
     torch.testing.assert_close(tensor.detach(), before, rtol=0, atol=0, equal_nan=True)
     assert tensor._version == version and torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn]
+)
+def test_a_listed_value_is_the_shortest_text_that_gives_it_back(dtype):
+    sizes = torch.logspace(-4, 2, 200, dtype=torch.float64)
+    tensor = (torch.randn(200, generator=torch.Generator().manual_seed(0)) * sizes).to(dtype)
+    (texts,) = ask(viewer.numbers, tensor, EVERYTHING, mode="table")
+    back = torch.tensor(list(map(float, texts)), dtype=torch.float64).to(dtype)
+    assert back.double().tolist() == tensor.double().tolist()
+    if dtype in (torch.float32, torch.float16):
+        assert list(map(float, texts)) == [float(str(each)) for each in tensor.numpy()]
+
+
+def test_a_cell_gives_the_exact_value_that_it_shows():
+    tensor = torch.zeros(2, 40, 40, dtype=torch.int64)
+    tensor[1, 7, 9] = -(2**60) - 1
+    assert ask(viewer.cell, tensor, 1, [0, 0, 20, 20]) == [str(-(2**60) - 1)]
+    assert ask(viewer.cell, torch.tensor([1.0, math.nan, 9]), 0, [0, 0, 1, 3]) == ["NaN"]
+
+
+@pytest.mark.parametrize("sentinels", [[torch.finfo().min], [-1e4], [-100], [255], [-1e9, 1e9]])
+@pytest.mark.parametrize("share", [0.001, 0.9])
+def test_a_sentinel_does_not_stretch_the_colours_or_the_histogram(sentinels, share):
+    torch.manual_seed(0)
+    scores = torch.randn(300, 300)
+    masked = scores + (torch.rand(300, 300) < share) * torch.tensor(sentinels * 300)[:300]
+    for low, high in (
+        ask(viewer.tile, masked, EVERYTHING, [50, 50])["scale"],
+        ask(viewer.figures, masked)["span"],
+    ):
+        assert -6 < low < -2 and 2 < high < 6
+
+
+@pytest.mark.parametrize("make", [torch.randn, torch.rand, lambda *s: torch.randn(s).relu()])
+def test_plain_values_have_no_outliers(make):
+    tensor = make(700, 700)
+    assert ask(viewer.tile, tensor, EVERYTHING, [700, 700])["scale"] == [tensor.min(), tensor.max()]
+
+
+def test_no_slice_or_zoom_changes_the_colours_or_the_mode():
+    image = torch.zeros(3, 64, 64)
+    image[0, :8], image[2, 56:] = -2, 3
+
+    def look(scene):
+        views = [(View(), EVERYTHING), (View(), [30, 30, 4, 4]), (View(slice="[1]"), EVERYTHING)]
+        return [
+            (viewer.plan(scene, image, view)["mode"], viewer.tile(scene, image, view, at, [9, 9]))
+            for view, at in views
+        ]
+
+    assert [(mode, tile["scale"]) for mode, tile in with_scene(look)] == [("image", [-2, 3])] * 3
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8])
+def test_three_masks_are_classes_and_a_photo_is_not(dtype):
+    masks = torch.randint(5, (3, 200, 200), dtype=dtype)
+    masks[:, :9] = 255
+    plan = ask(viewer.plan, masks)
+    assert (plan["mode"], plan["classes"]) == ("heatmap", [0, 1, 2, 3, 4, 255])
+    assert ask(viewer.plan, torch.randint(256, (3, 200, 200), dtype=dtype))["mode"] == "image"

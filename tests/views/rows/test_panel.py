@@ -49,7 +49,7 @@ def test_variables_come_first_and_every_label_evaluates_to_its_tensor():
     ]
     variables = {"layer": layer, "batch": batch, "pair": pair, "weight": weight}
     assert [id(eval(row["label"], variables)) for row in rows] == [r["data"]["id"] for r in rows]
-    assert rows[0]["detail"].startswith("= layer.weight")
+    assert rows[0]["detail"].startswith("f32[2, 2]  = layer.weight")
 
 
 def test_inside_a_module_its_own_tensors_are_listed():

@@ -1,12 +1,19 @@
 import * as vscode from "vscode";
+import type { Debuggees } from "../debug/debuggees";
+import type { Focus } from "../debug/focus";
 import type { BreakpointSpec } from "../protocol";
+import { Matches } from "./matches";
 import { BreakpointStore, titleOf } from "./store";
 
-/** The Model Breakpoints view, which shows only while there are some. Its elements are titles. */
+/** The Model Breakpoints view. Its elements are titles. */
 export class Breakpoints implements vscode.TreeDataProvider<string>, vscode.Disposable {
   private readonly changed = new vscode.EventEmitter<undefined>();
   readonly onDidChangeTreeData = this.changed.event;
   private readonly store: BreakpointStore;
+  private readonly matches = new Matches(
+    () => this.armed,
+    () => this.changed.fire(undefined),
+  );
   private readonly view: vscode.TreeView<string>;
 
   /** `arm` hands the enabled breakpoints to the running programs. */
@@ -31,19 +38,29 @@ export class Breakpoints implements vscode.TreeDataProvider<string>, vscode.Disp
     return this.store.armed;
   }
 
+  /** Keeps up with how many modules each pattern matches. */
+  follow(debuggees: Debuggees, focus: Focus): vscode.Disposable {
+    return this.matches.follow(debuggees, focus);
+  }
+
   getChildren(): string[] {
     return this.store.all.map(({ entry }) => titleOf(entry));
   }
 
   getTreeItem(title: string): vscode.TreeItem {
     const { Checked, Unchecked } = vscode.TreeItemCheckboxState;
-    const enabled = this.find(title)?.enabled;
-    const colour = `debugIcon.breakpoint${enabled ? "" : "Disabled"}Foreground`;
+    const { enabled, entry } = this.find(title) ?? {};
+    const matches = entry?.on === "module" && enabled ? this.matches.of(entry.pattern) : undefined;
+    const state = !enabled ? "Disabled" : matches && !matches.isArmed ? "Unverified" : "";
+    const icon = `debug-breakpoint-data${state === "Unverified" ? "-unverified" : ""}`;
+    const colour = `debugIcon.breakpoint${state}Foreground`;
     return {
       id: title,
       label: title,
+      description: matches?.text,
+      tooltip: [title, matches?.text].filter(Boolean).join("\n"),
       checkboxState: enabled ? Checked : Unchecked,
-      iconPath: new vscode.ThemeIcon("debug-breakpoint-data", new vscode.ThemeColor(colour)),
+      iconPath: new vscode.ThemeIcon(icon, new vscode.ThemeColor(colour)),
     };
   }
 

@@ -12,6 +12,7 @@ import type { Query, Subject } from "../protocol";
 import { silence } from "../settings";
 import { stopOf } from "./context";
 import type { CommandContext } from "./context";
+import { debugExample } from "./examples";
 import { promptExpression, promptOneOf } from "./prompts";
 import { showStatus } from "./status";
 import { breakOnModule, removeBreakpoint, stepToNextModule } from "./breakpointCommands";
@@ -37,7 +38,8 @@ const COMMANDS: Record<string, Command> = {
   stepToNextModule,
   resolveId,
   restartWithOps,
-  showStatus: ({ version, focus, server }) => showStatus(version, focus.debuggee, server.isRunning),
+  showStatus,
+  debugExample: ({ extension }, name) => debugExample(extension, name),
   pin,
   unpin,
   dismiss: ({ panel }, node) => panel.dismiss(node instanceof TreeNode ? node.answer : undefined),

@@ -1,3 +1,4 @@
+import type { ExtensionContext } from "vscode";
 import type { Breakpoints } from "../breakpoints/breakpoints";
 import type { Debuggees } from "../debug/debuggees";
 import type { Focus } from "../debug/focus";
@@ -8,7 +9,7 @@ import type { Pictures } from "../pictures/pictures";
 
 /** What a command works with. */
 export interface CommandContext {
-  version: string;
+  extension: ExtensionContext;
   debuggees: Debuggees;
   focus: Focus;
   panel: Panel;

@@ -9,13 +9,19 @@ interface Choice extends vscode.QuickPickItem {
   value: string;
 }
 
+interface Offers {
+  choices: Choice[];
+  /** With these, a typed name that is none of them means the choice that fits it best. */
+  variables?: string[];
+}
+
 interface Prompt {
   title: string;
   placeholder: string;
   /** Shown beside what the user types. */
   typedHint: string;
   initial?: string;
-  choices: Promise<Choice[]>;
+  offers: Promise<Offers>;
 }
 
 /** Offers the sidecar's targets for a query, and takes any other expression too. */
@@ -29,7 +35,7 @@ export function promptExpression(
     title,
     placeholder,
     typedHint: "as an expression",
-    choices: offers(stop, query),
+    offers: offers(stop, query),
   });
 }
 
@@ -37,29 +43,32 @@ export function promptExpression(
 export async function promptModule(
   stop: Stop | undefined,
 ): Promise<{ target: string } | { pattern: string } | undefined> {
-  const choices = stop ? offers(stop, "calls") : Promise.resolve([]);
+  const choices = stop ? offers(stop, "calls").then((all) => all.choices) : Promise.resolve([]);
   const text = await prompt({
     title: "Break on Module",
     placeholder: "A module's name, or a glob such as *.attn",
     typedHint: "every module that matches",
-    choices,
+    offers: choices.then((all) => ({ choices: all })),
   });
   if (text === undefined) return undefined;
   // An offered name, such as `self.attn`, holds only in this frame.
   return (await choices).some(({ value }) => value === text) ? { target: text } : { pattern: text };
 }
 
-function offers(stop: Stop, query: Query): Promise<Choice[]> {
+function offers(stop: Stop, query: Query): Promise<Offers> {
   return stop.request("choices", { frame: stop.frame, query }).then(
-    (found) => found.map(({ expression, detail }) => choice(expression, detail)),
+    ({ choices, variables }) => ({
+      choices: choices.map(({ expression, detail }) => choice(expression, detail)),
+      variables,
+    }),
     (error: unknown) => {
       if (!isOutdated(error)) log.warn(messageOf(error));
-      return [];
+      return { choices: [] };
     },
   );
 }
 
-/** An input box holds one line, so a log of many is taken from the clipboard. */
+/** An input box holds one line, so a log of many is taken from the clipboard: that gives "". */
 export function promptIds(initial: string): Promise<string | undefined> {
   const clipboard: Choice = {
     label: "$(clippy) Resolve the ids in the clipboard",
@@ -71,8 +80,8 @@ export function promptIds(initial: string): Promise<string | undefined> {
     placeholder: "An id in decimal or hex, text that holds ids, or an expression",
     typedHint: "resolve this",
     initial,
-    choices: Promise.resolve([clipboard]),
-  }).then((text) => (text === "" ? vscode.env.clipboard.readText() : text));
+    offers: Promise.resolve({ choices: [clipboard] }),
+  });
 }
 
 export async function promptOneOf(title: string, values: string[]): Promise<string | undefined> {
@@ -84,31 +93,43 @@ function choice(value: string, description: string): Choice {
   return { label: withoutIcons(value), description: withoutIcons(description), value };
 }
 
+/** `self.body` for `body`: a whole name before a part of one, and then the shortest. */
+function meantBy(typed: string, { choices, variables }: Offers): Choice | undefined {
+  const variable = /^[\p{L}_][\p{L}\p{N}_]*/u.exec(typed)?.[0];
+  if (!variable || !variables || variables.includes(variable)) return undefined;
+  const rank = ({ value }: Choice) => value.length + (value.endsWith(`.${typed}`) ? 0 : 1000);
+  return choices.filter(({ value }) => value.includes(typed)).sort((a, b) => rank(a) - rank(b))[0];
+}
+
 function prompt(options: Prompt): Promise<string | undefined> {
   const pick = vscode.window.createQuickPick<Choice>();
-  let offered: Choice[] = [];
+  let offered: Offers = { choices: [] };
+  let listedFor: string | undefined;
   const fill = () => {
-    const typed = pick.value.trim();
-    const isNew = typed !== "" && !offered.some(({ value }) => value === typed);
+    const typed = (listedFor = pick.value.trim());
+    const known = offered.choices.find(({ value }) => value === typed) ?? meantBy(typed, offered);
     const own = { ...choice(typed, options.typedHint), alwaysShow: true };
-    pick.items = isNew ? [own, ...offered] : offered;
+    pick.items = typed === "" || known ? offered.choices : [own, ...offered.choices];
+    if (typed !== "") pick.activeItems = [known ?? own];
   };
   pick.title = options.title;
   pick.placeholder = options.placeholder;
   pick.value = options.initial ?? "";
   pick.busy = true;
   pick.onDidChangeValue(fill);
-  void options.choices.then((choices) => {
-    offered = choices;
+  void options.offers.then((all) => {
+    offered = all;
     pick.busy = false;
     fill();
   });
-
   return new Promise((resolve) => {
     pick.onDidAccept(() => {
       // Enter can arrive before the list has caught up with the typing.
-      const [picked] = pick.selectedItems;
-      resolve(picked && offered.includes(picked) ? picked.value : pick.value.trim() || undefined);
+      const typed = pick.value.trim();
+      const picked = listedFor === typed ? pick.selectedItems[0] : undefined;
+      if (picked && offered.choices.includes(picked)) resolve(picked.value);
+      else
+        resolve(options.offers.then((all) => meantBy(typed, all)?.value ?? (typed || undefined)));
       pick.hide();
     });
     pick.onDidHide(() => {

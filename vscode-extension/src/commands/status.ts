@@ -3,20 +3,18 @@ import type { Debuggee } from "../debug/debuggee";
 import { log } from "../log";
 import { withoutLinks } from "../plainText";
 import { messageOf } from "../protocol";
+import type { CommandContext } from "./context";
 
 /** Shows what a bug report needs, and offers to copy it. */
-export async function showStatus(
-  version: string,
-  debuggee: Debuggee | undefined,
-  serverIsRunning: boolean,
-): Promise<void> {
+export async function showStatus({ extension, focus, server }: CommandContext): Promise<void> {
+  const { version } = extension.extension.packageJSON as { version: string };
   const facts = {
     Torchloupe: version,
     "VS Code": vscode.version,
     platform: `${process.platform} ${process.arch}`,
     remote: vscode.env.remoteName,
-    "language server": serverIsRunning ? "running" : "not running",
-    ...(await programFacts(debuggee)),
+    "language server": server.isRunning ? "running" : "not running",
+    ...(await programFacts(focus.debuggee)),
   };
   const lines = Object.entries(facts)
     .filter(([, value]) => value !== null && value !== undefined)

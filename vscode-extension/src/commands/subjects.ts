@@ -10,6 +10,10 @@ import { TreeNode } from "../panel/treeNode";
 import type { Subject } from "../protocol";
 import { promptIds } from "./prompts";
 
+const WORD = /[\p{L}\p{N}_]+/u;
+/** A name or a path, or `id()` of one. */
+const RUNS_NO_CALL = /^(id\()?[\p{L}_][^\s()]*\)?$/u;
+
 /** What the context menus of Variables and Watch pass. */
 interface VariableContext {
   container?: { variablesReference: number };
@@ -55,13 +59,15 @@ export async function idSubjectOf(
     const subject = await subjectOf(argument, stop, server);
     if (subject) return subject;
   }
-  const text = await promptIds(selectedText().replace(/\s+/g, " "));
-  return text === undefined ? undefined : idSubject(text);
+  const typed = await promptIds(selectedText().replace(/\s+/g, " "));
+  if (typed === "") return idSubject(await vscode.env.clipboard.readText());
+  if (typed === undefined) return undefined;
+  return findIds(typed).length > 0 ? { text: typed } : { target: typed };
 }
 
-/** Text without ids is taken for an expression only if it is a name or a path, never a call. */
+/** Text that the user did not type is taken for an expression only if that calls nothing. */
 function idSubject(text: string): Subject {
-  const isPath = /^[\p{L}_][^\s()]*$/u.test(text.trim());
+  const isPath = RUNS_NO_CALL.test(text.trim());
   return isPath && findIds(text).length === 0 ? { target: text.trim() } : { text };
 }
 
@@ -81,10 +87,17 @@ function selectedText(): string {
 
 async function atCursor(server: LanguageServer): Promise<string | undefined> {
   const editor = vscode.window.activeTextEditor;
-  if (!editor || !editor.selection.isEmpty) return selectedText();
+  if (!editor) return undefined;
   const { document, selection } = editor;
-  const target = await server.askAt(Target, document, selection.active);
-  if (target !== undefined) return target ?? undefined;
-  const range = defaultRange(document, selection.active);
-  return range && document.getText(range);
+  const word = document.getWordRangeAtPosition(selection.start, WORD);
+  const isInWord = selection.isEmpty || word?.contains(selection);
+  const at = isInWord ? selection.start : selection.end;
+  let path = await server.askAt(Target, document, at);
+  if (path === undefined) {
+    const range = defaultRange(document, selection.end);
+    path = range && document.getText(range);
+  }
+  // A double click takes `head` out of `self.head`, and a drag may take any end of a path.
+  const isMeant = isInWord || path?.endsWith(`.${selectedText()}`);
+  return (isMeant && path) || selectedText();
 }

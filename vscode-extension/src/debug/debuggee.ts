@@ -66,7 +66,7 @@ export class Debuggee {
     try {
       await this.sendChanges(await this.connect());
     } catch (error) {
-      if (!hasCode(error, "unavailable")) throw error;
+      if (!hasCode(error, "no-torch", "unsupported")) throw error;
       // There is no channel before torch is imported, and the first stop may be a model breakpoint.
       await this.sendSidecar();
     }
@@ -122,13 +122,13 @@ export class Debuggee {
     this.applied = this.settings;
     const answer = await this.evaluate(expressions.load(this.sidecar.bootstrap, this.applied));
     const loaded = JSON.parse(answer) as Loaded;
-    if (loaded.state !== "loaded") throw new RequestError("unavailable", loaded.message);
+    if (loaded.state !== "loaded") throw new RequestError(loaded.state, loaded.message);
   }
 
   private async open(): Promise<Channel> {
     await this.load();
     const connected = JSON.parse(await this.evaluate(expressions.connect)) as Connected;
-    if (connected.state !== "ready") throw new RequestError("unavailable", connected.message);
+    if (connected.state !== "ready") throw new RequestError(connected.state, connected.message);
     const channel = (this.channel = new Channel(await this.transportFor(connected.socket)));
     if (this.hasEnded) channel.close(ENDED);
     log.info(`Connected to "${this.session.name}" by the ${channel.transport.name} transport.`);

@@ -7,6 +7,7 @@ import { Stop } from "./stop";
 
 const IDLE = "Start debugging a PyTorch program, and stop at a breakpoint.";
 const RUNNING = "The program is running. Pause it, or wait for a breakpoint.";
+const NO_FRAME = "This thread has no frame of yours. Select another in Call Stack.";
 /** Reloads in a row for stale handles, past which something else is wrong. */
 const MAX_RELOADS = 5;
 
@@ -24,15 +25,19 @@ export class Focus implements vscode.Disposable {
   stop: Stop | undefined;
   /** Why there is no stop, for the user. */
   reason = IDLE;
+  /** Whether a PyTorch program has stopped in this window, even one that is not supported. */
+  hasTorch = false;
 
   private selection: Selection | undefined;
   private reloads = 0;
+  /** Counts changes of the selection in Call Stack. */
+  private turns = 0;
   private readonly subscriptions: vscode.Disposable[];
 
   constructor(private readonly debuggees: Debuggees) {
     this.subscriptions = [
       vscode.debug.onDidChangeActiveStackItem(() => this.follow()),
-      vscode.debug.onDidChangeActiveDebugSession(() => this.selection ?? this.release()),
+      vscode.debug.onDidChangeActiveDebugSession(() => this.selection ?? this.follow()),
       debuggees.onActivity((activity) => this.onActivity(activity)),
     ];
   }
@@ -47,12 +52,18 @@ export class Focus implements vscode.Disposable {
   }
 
   follow(): void {
+    this.turns++;
     const item = vscode.debug.activeStackItem;
     if (item instanceof vscode.DebugStackFrame) {
       const debuggee = this.debuggees.adopt(item.session);
       this.reloads = 0;
       if (debuggee) void this.select({ debuggee, threadId: item.threadId, frameId: item.frameId });
       else this.release();
+      return;
+    }
+    const debuggee = this.debuggees.find(item?.session ?? vscode.debug.activeDebugSession);
+    if (debuggee?.stoppedThread !== undefined) {
+      void this.selectTopFrame(debuggee, item?.threadId ?? debuggee.stoppedThread);
       return;
     }
     // A running child, such as a DataLoader worker, does not displace a stopped program.
@@ -77,6 +88,17 @@ export class Focus implements vscode.Disposable {
     }
   }
 
+  /** A click on a paused thread or session selects no frame. */
+  private async selectTopFrame(debuggee: Debuggee, threadId: number): Promise<void> {
+    const { epoch } = debuggee;
+    const turn = this.turns;
+    const [top] = await debuggee.frames(threadId).catch(() => []);
+    if (turn !== this.turns || epoch !== debuggee.epoch) return;
+    if (top) return this.select({ debuggee, threadId, frameId: top.id });
+    this.selection = undefined;
+    this.show(undefined, NO_FRAME);
+  }
+
   private async select(selection: Selection): Promise<void> {
     const { debuggee, threadId, frameId } = selection;
     this.selection = selection;
@@ -84,10 +106,12 @@ export class Focus implements vscode.Disposable {
     try {
       await debuggee.connect();
       if (this.selection !== selection) return;
+      this.hasTorch = true;
       this.show(new Stop(debuggee, threadId, frameId, this.onOutdated.bind(this)), RUNNING);
     } catch (error) {
       if (this.selection !== selection) return;
-      if (hasCode(error, "unavailable")) return this.show(undefined, messageOf(error));
+      this.hasTorch ||= hasCode(error, "unsupported");
+      if (hasCode(error, "no-torch", "unsupported")) return this.show(undefined, messageOf(error));
       log.error(`Could not connect: ${messageOf(error)}`);
       // The debugger reports a failure as a whole traceback.
       const cause = messageOf(error).trim().split("\n").at(-1);

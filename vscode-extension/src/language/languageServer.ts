@@ -7,10 +7,10 @@ import {
   State,
 } from "vscode-languageclient/node";
 import type { LanguageClientOptions, RequestType } from "vscode-languageclient/node";
-import type { Crashes } from "../crash/crashes";
+import type { Crashes } from "../findings/crashes";
 import type { Debuggee } from "../debug/debuggee";
 import type { Focus } from "../debug/focus";
-import { locateFinding } from "../debug/locatedFindings";
+import { locateFinding } from "../findings/locatedFindings";
 import type { Stop } from "../debug/stop";
 import { log } from "../log";
 import { withoutLinks } from "../plainText";

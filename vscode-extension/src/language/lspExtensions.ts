@@ -2,7 +2,7 @@
 
 import { NotificationType, RequestType } from "vscode-languageclient/node";
 import type { TextDocumentPositionParams } from "vscode-languageclient/node";
-import type { LocatedFinding } from "../debug/locatedFindings";
+import type { LocatedFinding } from "../findings/locatedFindings";
 
 export interface StopInfo {
   id: number;

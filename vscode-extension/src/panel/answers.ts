@@ -1,6 +1,6 @@
 import { SavedSubject } from "../debug/savedSubject";
 import type { Stop } from "../debug/stop";
-import type { Query, Subject, TitledRows } from "../protocol";
+import type { Query, Row, Subject, TitledRows } from "../protocol";
 
 let nextKey = 1;
 
@@ -10,6 +10,9 @@ type Fetch = (stop: Stop, subject: Subject) => Promise<TitledRows>;
 export class Answer {
   readonly key = `answer:${nextKey++}`;
   title = "";
+  isLatest = true;
+  /** Why it had no answer when it was last asked, as in a frame without its variable. */
+  failure: string | undefined;
   private readonly subject: SavedSubject;
   private latest: { stop: Stop; result: Promise<TitledRows> } | undefined;
 
@@ -47,10 +50,17 @@ export class Answer {
     }
     const result = await this.latest.result;
     this.title = result.title;
+    if (this.latest?.stop === stop) this.failure = failureOf(result.rows);
     return result;
   }
 
   forget(): void {
     this.latest = undefined;
   }
+}
+
+export function failureOf([first, ...rest]: Row[]): string | undefined {
+  return first?.kind === "error" && rest.length === 0
+    ? `${first.label}: ${first.detail}`
+    : undefined;
 }

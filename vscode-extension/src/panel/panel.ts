@@ -5,6 +5,7 @@ import { log } from "../log";
 import { withoutLinks } from "../plainText";
 import { messageOf } from "../protocol";
 import type { Answer } from "./answers";
+import { keepPanelInView } from "./home";
 import { StopTree } from "./stopTree";
 import type { Contents } from "./stopTree";
 import type { TreeNode } from "./treeNode";
@@ -16,9 +17,9 @@ const VIEW = "torchloupe.panel";
 const EMPTY = "This frame holds nothing of PyTorch's. Select another frame in Call Stack.";
 /** A step usually ends sooner than this, and then the old rows give way directly to the new. */
 const CLEAR_DELAY_MS = 600;
-const INTRODUCED = "panelIntroduced";
+const MAX_ANSWERS = 5;
 
-/** The view in Run and Debug: what outlasts a stop, and the `StopTree` of the current one. */
+/** The rows' view: what outlasts a stop, and the `StopTree` of the current one. */
 export class Panel implements vscode.TreeDataProvider<TreeNode>, vscode.Disposable {
   private readonly changed = new vscode.EventEmitter<TreeNode | undefined>();
   readonly onDidChangeTreeData = this.changed.event;
@@ -26,6 +27,8 @@ export class Panel implements vscode.TreeDataProvider<TreeNode>, vscode.Disposab
   /** Fires once for a stop, when the rows in view are finished and slower work may begin. */
   readonly onDidFill = this.filled.event;
 
+  private readonly selected = new vscode.EventEmitter<TreeNode>();
+  readonly onDidSelectFinding = this.selected.event;
   private readonly view: vscode.TreeView<TreeNode>;
   private readonly pins: Pins;
   private readonly expanded = new Map<string, boolean>();
@@ -38,7 +41,7 @@ export class Panel implements vscode.TreeDataProvider<TreeNode>, vscode.Disposab
 
   constructor(
     private readonly focus: Focus,
-    private readonly state: vscode.Memento,
+    state: vscode.Memento,
   ) {
     this.pins = new Pins(state);
     this.view = vscode.window.createTreeView(VIEW, {
@@ -49,7 +52,8 @@ export class Panel implements vscode.TreeDataProvider<TreeNode>, vscode.Disposab
       this.view,
       this.view.onDidExpandElement(({ element }) => this.expanded.set(element.path, true)),
       this.view.onDidCollapseElement(({ element }) => this.expanded.set(element.path, false)),
-      this.view.onDidChangeSelection(({ selection }) => void this.showFindingText(selection[0])),
+      this.view.onDidChangeSelection(({ selection }) => void this.onSelected(selection[0])),
+      keepPanelInView(VIEW, this.view, focus, state),
       vscode.window.registerFileDecorationProvider(this.decorations),
       focus.onDidChange(() => this.follow()),
     ];
@@ -70,15 +74,19 @@ export class Panel implements vscode.TreeDataProvider<TreeNode>, vscode.Disposab
     const nodes = await tree.childrenOf(parent);
     if (parent) return nodes;
     if (tree !== this.tree) return this.getChildren();
-    const message = nodes.length > 0 ? tree.findingText : EMPTY;
+    const message = nodes.length > 0 ? "" : EMPTY;
     if (!tree.stop.signal.aborted) this.describe(tree.title, message);
     return nodes;
   }
 
-  /** Asks the sidecar, and shows the answer at the top. */
+  /** Shows the answer at the top, and folds the earlier ones. Throws if there is none. */
   async ask(stop: Stop, answer: Answer): Promise<void> {
     await vscode.window.withProgress({ location: { viewId: VIEW } }, () => answer.ask(stop));
-    this.answers = [answer, ...this.answers.filter((other) => !other.isSameAs(answer))];
+    if (answer.failure) throw new Error(answer.failure);
+    const others = this.answers.filter((other) => !other.isSameAs(answer));
+    const kept = others.filter(({ isTracking }, at) => isTracking || at < MAX_ANSWERS - 1);
+    for (const other of kept) other.isLatest = false;
+    this.answers = [answer, ...kept];
     this.update();
     await this.reveal((node) => node.answer === answer);
   }
@@ -93,7 +101,6 @@ export class Panel implements vscode.TreeDataProvider<TreeNode>, vscode.Disposab
   /** Dismisses one answer, or all of them. */
   dismiss(answer?: Answer): void {
     this.answers = answer ? this.answers.filter((other) => other !== answer) : [];
-    if (this.tree) this.tree.findingText = "";
     this.update();
   }
 
@@ -138,7 +145,6 @@ export class Panel implements vscode.TreeDataProvider<TreeNode>, vscode.Disposab
       answer.ask(stop).catch((error: unknown) => log.debug(messageOf(error)));
     }
     this.changed.fire(undefined);
-    void this.openOnFirstStop();
     void (this.view.visible ? tree.childrenOf() : Promise.resolve()).then(() =>
       tree.requests.whenQuiet(() => Promise.resolve(this.filled.fire(stop))),
     );
@@ -162,16 +168,12 @@ export class Panel implements vscode.TreeDataProvider<TreeNode>, vscode.Disposab
     this.changed.fire(undefined);
   }
 
-  /** A row is one line, and a side bar is narrow. The view's message is the only text that wraps. */
-  private async showFindingText(selected: TreeNode | undefined): Promise<void> {
+  private async onSelected(selected: TreeNode | undefined): Promise<void> {
     const { tree } = this;
-    if (!tree || (selected && selected.stop !== tree.stop)) return;
-    let node = selected?.answer ? (await tree.childrenOf(selected))[0] : selected;
+    if (!tree || selected?.stop !== tree.stop) return;
+    let node = selected.answer ? (await tree.childrenOf(selected))[0] : selected;
     while (node && node.row.kind !== "finding") node = node.parent;
-    const parts = [node?.row.label, node?.row.data.remedy];
-    const text = parts.filter((part) => typeof part === "string").join(" ");
-    if (tree !== this.tree || text === tree.findingText) return;
-    this.describe(tree.title, (tree.findingText = text));
+    if (node) this.selected.fire(node);
   }
 
   private describe(title: string, message: string): void {
@@ -188,12 +190,5 @@ export class Panel implements vscode.TreeDataProvider<TreeNode>, vscode.Disposab
       // A step in the meantime replaces the node, and its successor is at the top anyway.
       log.debug(messageOf(error));
     }
-  }
-
-  /** VS Code adds a view to Run and Debug collapsed, so the first stop in a workspace opens it. */
-  private async openOnFirstStop(): Promise<void> {
-    if (this.state.get(INTRODUCED)) return;
-    await this.state.update(INTRODUCED, true);
-    await vscode.commands.executeCommand(`${VIEW}.focus`, { preserveFocus: true });
   }
 }

@@ -3,6 +3,7 @@ import type { Stop } from "../debug/stop";
 import { log } from "../log";
 import { isOutdated, messageOf } from "../protocol";
 import type { Row } from "../protocol";
+import { failureOf } from "./answers";
 import type { Answer } from "./answers";
 import { RequestQueue } from "./requestQueue";
 import { errorRow, localRow, TreeNode } from "./treeNode";
@@ -23,10 +24,9 @@ export interface Contents {
 export class StopTree {
   readonly requests: RequestQueue;
   title = "";
-  /** The whole text of the selected finding. */
-  findingText = "";
   private frameRows: Promise<TreeNode[]> | undefined;
   private allRoots: Promise<TreeNode[]> | undefined;
+  private listed: Set<Answer | undefined> | undefined;
   private readonly drawn = new WeakSet<TreeNode>();
   private readonly bySerial = new Map<number, TreeNode>();
   private readonly scheduled = new WeakSet<TreeNode>();
@@ -55,7 +55,7 @@ export class StopTree {
 
   setContents(contents: Contents): void {
     this.contents = contents;
-    this.allRoots = undefined;
+    this.allRoots = this.listed = undefined;
   }
 
   async childrenOf(parent?: TreeNode): Promise<TreeNode[]> {
@@ -72,9 +72,21 @@ export class StopTree {
 
   private async roots(): Promise<TreeNode[]> {
     const { answers, pins } = this.contents;
-    const own = answers.map((answer) => this.answerNode(answer));
+    this.frameRows ??= this.fetch();
+    await Promise.race([Promise.all(answers.map((each) => this.askAgain(each))), delay(GRACE_MS)]);
+    const own = answers.filter(({ failure }) => !failure).map((each) => this.answerNode(each));
+    this.listed = new Set(own.map(({ answer }) => answer));
     if (pins.length > 0) own.push(this.pinsNode(pins));
-    return [...own, ...(await (this.frameRows ??= this.fetch()))];
+    return [...own, ...(await this.frameRows)];
+  }
+
+  /** An answer is listed only in the frames where it applies. */
+  private async askAgain(answer: Answer): Promise<void> {
+    // Its row shows any other failure, if it is in view.
+    await answer.ask(this.stop).catch((error: unknown) => log.debug(messageOf(error)));
+    if (!this.listed || this.listed.has(answer) === !answer.failure) return;
+    this.setContents(this.contents);
+    this.redraw(undefined);
   }
 
   private async fetch(parent?: TreeNode): Promise<TreeNode[]> {
@@ -151,6 +163,7 @@ export class StopTree {
   private answerNode(answer: Answer): TreeNode {
     const node = this.heading("answer", answer.key, answer.title);
     node.answer = answer;
+    node.row.open = answer.isLatest;
     node.load = async () => {
       const { title, rows } = await answer.ask(this.stop);
       if (title !== node.row.label) {
@@ -164,17 +177,30 @@ export class StopTree {
 
   private pinsNode(pins: string[]): TreeNode {
     const node = this.heading("pins", "editor:pins", "Pinned");
-    node.load = () => Promise.all(pins.map((expression) => this.pinNode(expression, node)));
+    node.load = async () => {
+      const found = await Promise.all(pins.map((pin) => this.rowsOf(pin)));
+      const nodes = (parent: TreeNode, fails: boolean) =>
+        pins.flatMap((pin, at) =>
+          !!failureOf(found[at]!) === fails ? [this.pinNode(pin, found[at]!, parent)] : [],
+        );
+      const failed = found.filter(failureOf).length;
+      const label = `${failed} not available here`;
+      const row = localRow({ kind: "note", key: "failed", label, expandable: true, tone: "muted" });
+      const rest = new TreeNode(row, this.stop, node);
+      rest.load = () => Promise.resolve(nodes(rest, true));
+      return [...nodes(node, false), ...(failed > 0 ? [rest] : [])];
+    };
     return node;
   }
 
-  private async pinNode(target: string, parent: TreeNode): Promise<TreeNode> {
-    const rows = await this.stop
-      .request("query", { frame: this.stop.frame, query: "show", target })
-      .then(
-        (result) => result.rows,
-        (error: unknown) => [errorRow(messageOf(error))],
-      );
+  private rowsOf(target: string): Promise<Row[]> {
+    return this.stop.request("query", { frame: this.stop.frame, query: "show", target }).then(
+      (result) => result.rows,
+      (error: unknown) => [errorRow(messageOf(error))],
+    );
+  }
+
+  private pinNode(target: string, rows: Row[], parent: TreeNode): TreeNode {
     const only = rows.length === 1 ? rows[0] : undefined;
     const group = localRow({ kind: "container", key: target, label: target, expandable: true });
     const node = new TreeNode(only ?? group, this.stop, parent, target);

@@ -1,6 +1,7 @@
 import * as vscode from "vscode";
 import { placeText } from "../debug/pathMappings";
 import type { Row, Tone } from "../protocol";
+import { labelBefore } from "./fitting";
 import type { TreeNode } from "./treeNode";
 import { rowUri, toneColour } from "./rowDecorations";
 
@@ -39,14 +40,16 @@ const SEVERITY_ICONS: Partial<Record<Tone, string>> = {
 export function treeItem(node: TreeNode, expanded: boolean): vscode.TreeItem {
   const { row } = node;
   const { Collapsed, Expanded, None } = vscode.TreeItemCollapsibleState;
-  const item = new vscode.TreeItem(row.label, row.expandable ? Collapsed : None);
+  const label = labelBefore(row.detail, row.label, node.depth);
+  const item = new vscode.TreeItem(label, row.expandable ? Collapsed : None);
   if (row.expandable && expanded) item.collapsibleState = Expanded;
   // VS Code keeps the expansion of an id that it knows, so a new default needs a new id.
   item.id = `${node.path}:${Number(row.expandable)}${Number(row.open)}`;
 
   const place = row.source && placeText(row.source);
   const extraPlace = place && !row.detail.endsWith(place) && place;
-  item.description = [row.detail, row.pending && "…", extraPlace].filter(Boolean).join("  ");
+  const parts = [row.detail, row.pending && "…", extraPlace, label !== row.label && row.label];
+  item.description = parts.filter(Boolean).join("  ");
   const fullPlace = row.source && `${row.source.file}:${row.source.line}`;
   item.tooltip = [row.label, row.detail, fullPlace].filter(Boolean).join("\n");
   item.accessibilityInformation = { label: `${row.label} ${item.description}`.trim() };

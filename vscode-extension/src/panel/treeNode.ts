@@ -23,6 +23,10 @@ export class TreeNode {
     this.path = `${parent?.path ?? ""}/${JSON.stringify(key)}`;
   }
 
+  get depth(): number {
+    return this.parent ? this.parent.depth + 1 : 0;
+  }
+
   get name(): string | undefined {
     const { name } = this.row.data;
     return this.pin ?? (typeof name === "string" && name ? name : undefined);

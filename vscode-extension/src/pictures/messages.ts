@@ -7,6 +7,7 @@ export const PAGE_METHODS = [
   "plan",
   "tile",
   "numbers",
+  "cell",
   "figures",
   "firstNonFinite",
   "diagram",

@@ -3,13 +3,14 @@
 
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { after, afterEach, describe, test } from "node:test";
+import { after, afterEach, before, describe, test } from "node:test";
 import { extension } from "../../scripts/paths.mjs";
 import { launchEditor } from "./launch.mjs";
 import { assorted } from "./suites/assorted.mjs";
 import { commands } from "./suites/commands.mjs";
 import { coreCases } from "./suites/coreCases.mjs";
 import { crash } from "./suites/crash.mjs";
+import { defaultLayout } from "./suites/defaultLayout.mjs";
 import { distilgpt2 } from "./suites/distilgpt2.mjs";
 import { findings } from "./suites/findings.mjs";
 import { firstRun } from "./suites/firstRun.mjs";
@@ -20,17 +21,20 @@ import { ranks } from "./suites/ranks.mjs";
 import { remote } from "./suites/remote.mjs";
 import { stopping } from "./suites/stopping.mjs";
 import { tracking } from "./suites/tracking.mjs";
+import { trueValues } from "./suites/trueValues.mjs";
 import { workers } from "./suites/workers.mjs";
 import { findTools } from "./tools.mjs";
 
 const SUITES = {
   firstRun,
+  defaultLayout,
   commands,
   coreCases,
   findings,
   crash,
   assorted,
   pictures,
+  trueValues,
   stopping,
   tracking,
   notebook,
@@ -52,6 +56,9 @@ const FULL = [
   "lateLoading",
 ];
 
+const LAPTOP = { width: 1440, height: 900 };
+/** For the suites that read more rows than a laptop shows at once. */
+const ROOMY = { width: 1900, height: 1700 };
 const named = process.argv.slice(2).flatMap((name) => (name === "full" ? FULL : [name]));
 const unknown = named.find((name) => !(name in SUITES));
 if (unknown) throw new Error(`No suite ${unknown}. There are ${Object.keys(SUITES).join(", ")}.`);
@@ -62,8 +69,7 @@ if (tools.missing && process.env.CI === "true") throw new Error(tools.missing);
 if (tools.missing) {
   test("editor tests", { skip: tools.missing }, () => {});
 } else {
-  const editor = await launchEditor(tools, { viewport: { width: 1500, height: 1500 } });
-  await editor.panel.enlarge({ width: 650, hide: ["watchExpressions", "breakPoints"] });
+  const editor = await launchEditor(tools, { viewport: LAPTOP });
   describe("in real VS Code", () => {
     after(() => editor.close());
     afterEach((t) => t.passed || keepPicture(editor, t.name));
@@ -71,7 +77,11 @@ if (tools.missing) {
       if (isChosen(name)) {
         const needsLinux = suite === remote || suite === ranks;
         const skip = needsLinux && process.platform !== "linux" && "it needs Linux";
-        describe(name, { skip }, () => suite(editor));
+        describe(name, { skip }, () => {
+          const viewport = suite === firstRun || suite === defaultLayout ? LAPTOP : ROOMY;
+          before(() => editor.page.setViewportSize(viewport));
+          suite(editor);
+        });
       }
     }
   });

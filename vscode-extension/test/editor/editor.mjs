@@ -139,6 +139,10 @@ export class Editor {
     await this.quickRow(`Torchloupe: ${title}`).click();
   }
 
+  get modelBreakpoints() {
+    return this.page.locator(".pane", { hasText: "Model Breakpoints" }).locator(".monaco-list-row");
+  }
+
   get quickInput() {
     return this.page.locator(".quick-input-widget input.input");
   }

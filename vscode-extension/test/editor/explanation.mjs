@@ -11,10 +11,11 @@ export async function debugToCrash(editor, file) {
   return explanation(editor);
 }
 
-export function explanation(editor) {
+/** The page of the finding that is shown in full, once its headline matches. */
+export function explanation(editor, headline = /./) {
   return until(async () => {
     for (const frame of editor.page.frames())
-      if (await frame.locator("article > .fix").count()) return frame;
-    assert.fail("no crash is explained");
+      if (await frame.locator("article > h1", { hasText: headline }).count()) return frame;
+    assert.fail("no finding is shown");
   });
 }

@@ -17,9 +17,11 @@ export class Panel {
           index: Number(element.dataset.index),
           level: Number(element.getAttribute("aria-level")),
           expanded: element.getAttribute("aria-expanded"),
-          label: element.querySelector(".label-name")?.textContent ?? "",
+          told: element.ariaLabel,
           detail: element.querySelector(".label-description")?.textContent ?? "",
         }))
+        // A long name is drawn without its middle.
+        .map(({ told, ...row }) => ({ ...row, label: told.replace(row.detail, "").trimEnd() }))
         .sort((a, b) => a.index - b.index),
     );
   }
@@ -102,7 +104,10 @@ export class Panel {
       return answer;
     });
     await this.editor.command("torchloupe.dismissAll");
-    await this.pane.locator(".monaco-list-row .codicon-search").waitFor({ state: "detached" });
+    await this.pane
+      .locator(".monaco-list-row .codicon-search")
+      .first()
+      .waitFor({ state: "detached" });
     return text;
   }
 
@@ -119,29 +124,21 @@ export class Panel {
     });
   }
 
-  /** Widens the side bar, and hides these views of Run and Debug. */
-  async enlarge({ width, hide }) {
-    for (const view of hide) await this.editor.command(`workbench.debug.${view}View.removeView`);
-    const side = await this.editor.page.locator(".part.sidebar").boundingBox();
-    await this.drag([side.x + side.width, side.y + 50], [side.x + width, side.y + 50]);
-  }
-
-  /** Opens the panel, and drags its upper edge up to `top`. */
-  async grow(top = 520) {
-    await this.editor.command("torchloupe.panel.focus", { preserveFocus: true });
-    await until(async () => {
-      const { x, y } = await this.pane.boundingBox();
-      if (y > top + 5) await this.drag([x + 100, y], [x + 100, top]);
-      assert.ok(y <= top + 5, "the panel did not grow");
-    });
-  }
-
-  async drag(from, to) {
-    const { mouse } = this.editor.page;
-    await mouse.move(...from);
-    await mouse.down();
-    await mouse.move(...to, { steps: 2 });
-    await mouse.up();
+  /** The labels of the rows whose shape does not end within the row. */
+  shapesCutOff() {
+    return this.pane.locator(".label-description").evaluateAll((details) =>
+      details.flatMap((detail) => {
+        const shape = /^\w+\[.*?\]/.exec(detail.textContent)?.[0];
+        if (!shape) return [];
+        const range = new globalThis.Range();
+        range.setStart(detail.firstChild, 0);
+        range.setEnd(detail.firstChild, shape.length);
+        const row = detail.closest(".monaco-icon-label-container");
+        // The ellipsis takes the last pixels.
+        const fits = range.getBoundingClientRect().right <= row.getBoundingClientRect().right - 12;
+        return fits ? [] : [row.textContent];
+      }),
+    );
   }
 }
 

@@ -45,6 +45,25 @@ export class Picture {
     return until(async () => assert.ok(await this.canvas.evaluate(search, colour), `no ${colour}`));
   }
 
+  colours() {
+    return this.canvas.evaluate((canvas) => {
+      const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+      return [...new Set(new Uint32Array(data.buffer))];
+    });
+  }
+
+  /** The titles of the graph's open boxes through which an arrow runs. */
+  titlesCrossed() {
+    return this.frame.locator("svg").evaluate((svg) => {
+      const points = [...svg.querySelectorAll(".arrow path")].flatMap((path) =>
+        Array.from({ length: path.getTotalLength() }, (_, at) => path.getPointAtLength(at)),
+      );
+      const titles = [...svg.querySelectorAll(".box.open rect")];
+      const crossed = titles.filter((title) => points.some((point) => title.isPointInFill(point)));
+      return crossed.map((title) => title.parentElement.ariaLabel);
+    });
+  }
+
   /** The graph's box with this label. */
   box(label) {
     return this.frame.locator(`.box:is([aria-label="${label}"], [aria-label^="${label},"])`);

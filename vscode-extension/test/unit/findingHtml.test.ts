@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { findingHtml } from "../../src/crash/findingHtml";
+import { findingHtml } from "../../src/findings/findingHtml";
 import type { Outline, Related } from "../../src/protocol";
 
 test("the program's text stays text in an explanation, and spans count bytes", () => {

@@ -4,7 +4,6 @@ Every array here comes from `values.reading_values`, and is therefore safe to co
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
@@ -65,11 +64,6 @@ def as_real(block: torch.Tensor) -> torch.Tensor:
     if block.is_complex():
         return block.resolve_conj().to(torch.complex128).abs()
     return block.to(torch.float64).resolve_neg()
-
-
-def as_list(block: torch.Tensor) -> Any:
-    block = block.cpu().resolve_conj().resolve_neg()
-    return (block.double() if block.is_floating_point() else block).tolist()
 
 
 def _pieces(array: torch.Tensor, size: int) -> Iterator[torch.Tensor]:

@@ -26,18 +26,25 @@ def laid_out(array: torch.Tensor, grid: Grid) -> torch.Tensor:
     return view
 
 
-def shrink(view: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
+def shrink(view: torch.Tensor, rows: int, columns: int, middle: float) -> torch.Tensor:
     """One value on the CPU for each cell of that many rows and columns: NaN if the cell has one,
-    and otherwise whichever of its values lies farthest from the middle of the picture."""
+    and otherwise whichever of its values lies farthest from `middle`."""
     factors = (1, 1, rows, columns)
     shape = [-(-size // factor) for size, factor in zip(view.shape, factors, strict=True)]
     low, high = (bound.cpu() for bound in _bounds(unexpanded(view), factors))
     if rows == columns == 1:
         return high.expand(shape)
-    middles = low / 2 + high / 2
-    middles = middles[middles.isfinite()]
-    middle = middles.median() / 2 if middles.numel() else 0.0
-    return torch.where(middle - low / 2 > high / 2 - middle, low, high).expand(shape)
+    return torch.where(middle / 2 - low / 2 > high / 2 - middle / 2, low, high).expand(shape)
+
+
+def element_shown(cell: torch.Tensor, middle: float) -> torch.Tensor:
+    """The element of these rows and columns that `shrink` shows, in its own dtype."""
+    for axis in (0, 1):
+        factors = [1, 1, *cell.shape]
+        factors[2 + axis] = 1
+        values = shrink(cell[None, None], factors[2], factors[3], middle).flatten().double()
+        cell = cell.narrow(axis, int((values / 2 - middle / 2).abs().argmax()), 1)
+    return cell[0, 0]
 
 
 def _bounds(view: torch.Tensor, factors: tuple[int, ...]) -> Bounds:

@@ -98,6 +98,16 @@ def image_layout(shape: list[int], dtype: str) -> str | None:
     return None
 
 
+def layout_within(picks: tuple[AxisIndex, ...], whole: str) -> str | None:
+    """That of a slice of images. One channel of them is still an image."""
+    last = dict(zip(whole, picks[-3:], strict=True))
+    if isinstance(last["H"], int) or isinstance(last["W"], int):
+        return None
+    if isinstance(last["C"], int):
+        return "HW"
+    return whole if len(last["C"]) in (1, 3, 4) else None
+
+
 def fitting_layout(shape: list[int]) -> str:
     """For a slice that the user wants as an image, whatever it looks like."""
     if len(shape) >= 3 and shape[-3] in (1, 3, 4):

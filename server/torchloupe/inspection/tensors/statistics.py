@@ -8,7 +8,7 @@ import torch
 
 from ..reading import Unreadable
 from ..thread_state import ThreadState
-from . import blocks
+from . import blocks, exact_numbers
 from .blocks import FAST_TYPES, MAX_ELEMENTS
 from .values import PlainArray, reading_values
 
@@ -19,6 +19,8 @@ MAX_PREVIEW = 256
 
 _EXTREME_BLOCK = 1 << 16
 _RUN = 1 << 10
+
+Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,12 @@ class _Totals:
         self.parts.append(part)
 
 
-def statistics(tensor: torch.Tensor, thread: ThreadState, *, histogram: bool = False) -> Statistics:
+def statistics(
+    tensor: torch.Tensor, thread: ThreadState, *, histogram: bool = False, span: Span | None = None
+) -> Statistics:
+    """The histogram covers `span`, or else all the finite values."""
     with reading_values(tensor, thread) as values:
-        return _compute(values, histogram)
+        return _compute(values, histogram, span)
 
 
 def norm(tensor: torch.Tensor, thread: ThreadState) -> Norm:
@@ -106,7 +111,7 @@ def preview(tensor: torch.Tensor, thread: ThreadState) -> Any:
 
 def _ends(array: torch.Tensor, room: int) -> Any:
     if array.numel() <= room or not array.dim():
-        return blocks.as_list(array)
+        return exact_numbers.as_list(array)
     count, each = len(array), 3 if array.dim() == 1 else 2 if array.dim() == 2 else 1
     if room < 2:
         return [_ends(array[0], 1), ...] if count > 1 else [_ends(array[0], 1)]
@@ -115,7 +120,7 @@ def _ends(array: torch.Tensor, room: int) -> Any:
     return [... if at is None else _ends(array[at], room) for at in shown]
 
 
-def _compute(values: PlainArray, histogram: bool) -> Statistics:
+def _compute(values: PlainArray, histogram: bool, span: Span | None = None) -> Statistics:
     array = values.array
     once = blocks.unexpanded(array)
     repeats = array.numel() // once.numel() if once.numel() else 1
@@ -139,7 +144,7 @@ def _compute(values: PlainArray, histogram: bool) -> Statistics:
         totals.add(0, 0, _Part(values.zeros, 0))
     caveats = [values.caveat, "of the magnitudes" if array.is_complex() else None]
     mean, std = _merge(totals)
-    finite = bool(totals.parts)
+    finite, span = bool(totals.parts), span or (totals.minimum, totals.maximum)
     return Statistics(
         count=array.numel() + values.zeros,
         nan=totals.nan * repeats,
@@ -149,7 +154,7 @@ def _compute(values: PlainArray, histogram: bool) -> Statistics:
         mean=mean,
         std=std,
         caveat=", ".join(filter(None, caveats)) or None,
-        histogram=_histogram(samples, totals, values.zeros // step) if samples and finite else (),
+        histogram=_histogram(samples, span, values.zeros // step) if samples and finite else (),
         sampled=step > 1,
     )
 
@@ -281,11 +286,11 @@ def _merge(totals: _Totals) -> tuple[float | None, float | None]:
     return float(mean), std if math.isfinite(std) else None
 
 
-def _histogram(samples: list[torch.Tensor], totals: _Totals, zeros: int) -> tuple[int, ...]:
-    scale = _scale(totals.minimum, totals.maximum)
-    low, width = totals.minimum / scale, totals.maximum / scale - totals.minimum / scale
-    sample = torch.cat(samples).to(torch.float64) / scale
-    sample = sample[sample.isfinite()]
+def _histogram(samples: list[torch.Tensor], span: Span, zeros: int) -> tuple[int, ...]:
+    scale = _scale(*span)
+    low, high = span[0] / scale, span[1] / scale
+    sample, width = torch.cat(samples).to(torch.float64) / scale, high - low
+    sample, zeros = sample[(sample >= low) & (sample <= high)], zeros * (low <= 0 <= high)
     if width <= 0:
         return (sample.numel() + zeros,)
     slots = ((sample - low) / width * BINS).long().clamp_(0, BINS - 1)

@@ -69,7 +69,21 @@ class ModelBreakpoints:
         self._non_finite.armed = any(entry["on"] == "nan" for entry in entries)
         at_warnings = any(entry["on"] == "warning" for entry in entries)
         self._warnings = (self._warnings or WarningStops(SILENCED)) if at_warnings else None
-        self._breakpoints = [
+        self._breakpoints = self._on_modules(entries)
+        self._names.reset([each.pattern for each in self._breakpoints])
+
+    def count_matches(
+        self, entries: Sequence[dict[str, Any]], frames: list[FrameType]
+    ) -> list[int]:
+        """For each that is on a module: how many that these frames reach, or that ran, it means."""
+        _check(entries)
+        names = ModuleNames()
+        names.search_here(frames)
+        known = {id(each.module()): each for each in [*self._names.entries(), *names.entries()]}
+        return [sum(map(each.matches, known.values())) for each in self._on_modules(entries)]
+
+    def _on_modules(self, entries: Sequence[dict[str, Any]]) -> list[_Breakpoint]:
+        return [
             _Breakpoint(
                 entry["when"],
                 Pattern(entry["pattern"], exact=bool(entry.get("instance"))),
@@ -78,7 +92,6 @@ class ModelBreakpoints:
             for entry in entries
             if entry["on"] == "module"
         ]
-        self._names.reset([each.pattern for each in self._breakpoints])
 
     def connect(self) -> None:
         RECORD.call_listener = self if self._breakpoints or self.stepping else None

@@ -60,6 +60,9 @@ class ModuleNames:
         self._entries, self._seen, self._misses = {}, {}, {}
         self._variables = sorted({pattern.variable for pattern in patterns})
 
+    def entries(self) -> list[NamedModule]:
+        return list(self._entries.values())
+
     def known(self, module: nn.Module) -> NamedModule | None:
         entry = self._entries.get(id(module))
         return entry if entry is not None and entry.module() is module else None
@@ -84,7 +87,7 @@ class ModuleNames:
         return entry
 
     def search(self, frames: list[FrameType]) -> None:
-        stopping.run_untraced(partial(self._search, frames))
+        stopping.run_untraced(partial(self.search_here, frames))
         scopes.release_locals(set(map(id, frames)))
 
     def _bindings(self, innermost: FrameType) -> tuple[int, ...]:
@@ -101,7 +104,8 @@ class ModuleNames:
             scopes.release_locals({id(frame)})
         return tuple(id(each) if is_a(each, nn.Module) else 0 for each in held)
 
-    def _search(self, frames: list[FrameType]) -> None:
+    def search_here(self, frames: list[FrameType]) -> None:
+        """For a caller that is on a thread of our own already."""
         # Within a forward, variables such as `self` and `layer` mean another module at each call.
         outer = [at for at, frame in enumerate(frames) if frame.f_code.co_name == "_call_impl"]
         stack = [Scope(frame) for frame in frames[outer[-1] if outer else 0 :]]

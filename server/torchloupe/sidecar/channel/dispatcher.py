@@ -19,8 +19,8 @@ from .request import Methods, Request
 # Each worker is a thread with a queue, so that no slow request holds up a click.
 _WORKERS = {
     **dict.fromkeys(("figures", "firstNonFinite"), "figures"),
-    **dict.fromkeys(("plan", "tile", "numbers"), "pictures"),
-    **dict.fromkeys(("diagnostics", "diagram"), "findings"),
+    **dict.fromkeys(("plan", "tile", "numbers", "cell"), "pictures"),
+    **dict.fromkeys(("diagnostics", "diagram", "finding"), "findings"),
     "hover": "hover",
     "query": "queries",
 }

@@ -50,13 +50,19 @@ def _with_title(request: Request, scene: Scene, title: str, rows: list[Row]) -> 
     return {"title": title, "rows": _serialize(request, scene, rows)}
 
 
-def _panel(request: Request) -> Any:
+def _editors_scene(request: Request) -> Scene:
     scene = request.scene()
+    scene.is_in_editor = True
+    return scene
+
+
+def _panel(request: Request) -> Any:
+    scene = _editors_scene(request)
     return _with_title(request, scene, panel.title(scene), panel.rows(scene))
 
 
 def _query(request: Request) -> Any:
-    scene, name = request.scene(), _query_name(request)
+    scene, name = _editors_scene(request), _query_name(request)
     target = request.row_target() or request.get("target", str)
     if (text := request.get("text", str)) is not None:
         target = answers.Target(text.strip() if len(text) <= 40 else "the pasted text", text)
@@ -85,6 +91,18 @@ def _crash(request: Request) -> Any:
     return {"rows": outline.unfold(rows, None, first_level=True), "diagnostics": diagnostics}
 
 
+def _finding(request: Request) -> Any:
+    """A row's. Or else the one with that code, or else the gravest that is no note."""
+    if request.get("handle", int) is not None:
+        rows = [request.held()[0]]
+    else:
+        scene, code = request.scene(), request.get("code", str)
+        found = finding_rows.listed(scene)
+        found = [e for e in found if e.code == code] or [e for e in found if e.severity != "note"]
+        rows = [finding_rows.finding_row(scene, each) for each in found[:1]]
+    return next(iter(outline.unfold(rows, None, first_level=True)), None)
+
+
 def _children(request: Request) -> Any:
     row, scene = request.held()
     return _serialize(request, scene, row.expand())
@@ -93,6 +111,12 @@ def _children(request: Request) -> Any:
 def _refine(request: Request) -> Any:
     row, scene = request.held()
     return _serialize(request, scene, [row.refined()])[0]
+
+
+def _choices(request: Request) -> Any:
+    scene = request.scene()
+    variables = [name for name in scene.snapshot.scope.visible if type(name) is str]
+    return {"choices": answers.choices(scene, _query_name(request)), "variables": variables}
 
 
 def _cursor(request: Request) -> tuple[Scene, str, bool]:
@@ -120,6 +144,11 @@ def _identify(request: Request) -> Any:
     return {"pattern": pattern, "instance": control.model_breakpoints().identify(module)}
 
 
+def _matches(request: Request) -> Any:
+    frames = [each.frame for each in request.scene().snapshot.stack]
+    return control.model_breakpoints().count_matches(request.need("breaks", list), frames)
+
+
 def _step_module(request: Request) -> None:
     request.scene()  # Refuses a thread that is running.
     control.step_to_next_module()
@@ -129,9 +158,10 @@ METHODS: Methods = {
     "panel": _panel,
     "query": _query,
     "outline": _outline,
+    "finding": _finding,
     "children": _children,
     "refine": _refine,
-    "choices": lambda request: answers.choices(request.scene(), _query_name(request)),
+    "choices": _choices,
     "classify": lambda request: hover.has_hover(*_cursor(request)),
     "hover": lambda request: hover.markdown(*_cursor(request)),
     "hints": _hints,
@@ -141,6 +171,7 @@ METHODS: Methods = {
     "sample": lambda request: rank_rows.sample(request.scene(), request.need("target", str)),
     "compare": lambda request: _with_title(request, request.scene(), *_comparison(request)),
     "identify": _identify,
+    "matches": _matches,
     "stepModule": _step_module,
     **picture_methods.METHODS,
 }

@@ -1,5 +1,6 @@
 """The methods behind the tensor viewer and the lineage graph."""
 
+import math
 from typing import Any
 
 from ...protocol import SidecarError
@@ -39,6 +40,20 @@ def _tile(request: Request) -> Any:
     return viewer.tile(*_view(request), window, room)
 
 
+def _cell(request: Request) -> Any:
+    panel, window = request.need("panel", int), _integers(request, "window", 4, 0)
+    return viewer.cell(*_view(request), panel, window)
+
+
+def _figures(request: Request) -> Any:
+    if (span := request.get("range", list)) is None:
+        return viewer.figures(*_view(request))
+    numbers = [each for each in span if type(each) in (int, float) and math.isfinite(each)]
+    if len(span) != 2 or numbers != span or span[0] > span[1]:
+        raise SidecarError("A range is two finite numbers, the lower first.")
+    return viewer.figures(*_view(request), (span[0], span[1]))
+
+
 def _diagram(request: Request) -> Any:
     return diagram.diagram(*_subject(request), request.get("open", dict) or {})
 
@@ -47,7 +62,8 @@ METHODS: Methods = {
     "plan": lambda request: viewer.plan(*_view(request)),
     "tile": _tile,
     "numbers": lambda request: viewer.numbers(*_view(request), _integers(request, "window", 4, 0)),
-    "figures": lambda request: viewer.figures(*_view(request)),
+    "cell": _cell,
+    "figures": _figures,
     "firstNonFinite": lambda request: viewer.first_non_finite(*_view(request)),
     "diagram": _diagram,
 }

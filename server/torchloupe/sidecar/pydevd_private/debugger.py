@@ -122,3 +122,16 @@ def just_my_code() -> bool:
 
 def version() -> str:
     return str(getattr(sys.modules.get("debugpy"), "__version__", "unknown"))
+
+
+def before_script(prepare: Callable[[str], None]) -> None:
+    """Called with the script's path, once debugpy has put its folder on `sys.path`."""
+    log, script = sys.modules["debugpy.common.log"], sys.argv[0]
+    describe = log.describe_environment  # The last thing that it calls before the script.
+
+    def prepare_once(header: str) -> None:
+        vars(log)["describe_environment"] = describe
+        prepare(script)
+        describe(header)
+
+    vars(log)["describe_environment"] = prepare_once

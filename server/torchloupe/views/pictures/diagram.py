@@ -16,13 +16,13 @@ from ...inspection import torch_private
 from ...inspection.autograd.graph import Graph, Node, history_holder
 from ...inspection.autograd.inputs import JOINS
 from ...inspection.python.objects import is_a, type_name
-from ...inspection.python.sources import Source
 from ...inspection.reading import Unreadable, check_cancelled
 from ...inspection.tensors import metadata
 from ...recording.call_record import Call
 from ..rows import call_rows, finding_rows, lineage
 from ..rows.values import producers
 from ..scene import Scene
+from . import box_places
 
 MAX_BOXES = 300
 AT_FIRST = 24  # As many boxes as one screen shows legibly.
@@ -137,7 +137,7 @@ class _Drawing:
         check_cancelled()
         seen = Counter[str]()
         for box in _boxes_in(level):
-            kind, label, detail, source = self._describe(box, level.call)
+            kind, label, detail, places = self._describe(box, level.call)
             call = box.call if isinstance(box, Fold) else None
             # Ids leave out the numbers of calls, so that what is open stays so at the next stop.
             stem = self._scene.history.mention(call) if call else label
@@ -147,8 +147,8 @@ class _Drawing:
                 self._call_boxes[call] = key
             is_open = self._opens(key, box) if isinstance(box, Fold) else None
             self._add(key, parent, kind, label, detail)
-            place = source and {"file": source.file, "line": source.line}
-            self.boxes[key].update(source=place, open=is_open)
+            source = next(({"file": each["file"], "line": each["line"]} for each in places), None)
+            self.boxes[key].update(source=source, places=places, open=is_open)
             if isinstance(box, Node):
                 self._homes[box], self._ops[box] = key, parent
             elif is_open:
@@ -167,7 +167,7 @@ class _Drawing:
 
     def _describe(
         self, box: Node | Fold, around: Call | None
-    ) -> tuple[str, str, str, Source | None]:
+    ) -> tuple[str, str, str, list[dict[str, Any]]]:
         scene, history = self._scene, self._scene.history
         if isinstance(box, Node):
             owner = None if box in self._made_in else producers.parameter_owner(scene, box)
@@ -175,16 +175,22 @@ class _Drawing:
                 owner is not None and f"uses {scene.names.mention(owner)}",
                 box in self._graph.frontier and "inputs not followed",
             )
-            return "op", box.operation, detail, history.line_of(box)
+            places = box_places.of_op(scene, history.line_of(box), self._made_in.get(box))
+            return "op", box.operation, detail, places
         if box.call is not None:
             title = call_rows.title(scene, box.call)
-            outer = "" if around is None else f"{history.mention(around)}."
-            label = title.removeprefix(outer)
-            return "module", label, box.call.log.type_name, history.call_site(box.call)
+            inner = title if around is None else title.removeprefix(history.mention(around))
+            label = inner.removeprefix(".") if inner[:1] in (".", "[") else title
+            return "module", label, box.call.log.type_name, box_places.of_call(box.call)
         members = _members(box)
         first, last = (self._describe(each, around)[1] for each in (members[0], members[-1]))
         noun = "step" if box.calls() else "op"
-        return "group", wording.counted(len(members), noun), f"{first} … {last}", None
+        return (
+            "group",
+            wording.counted(len(members), noun),
+            f"{first} … {last}",
+            box_places.of_op(scene, None, around),
+        )
 
     def _connect(self) -> None:
         for node in reversed(self._graph.nodes):
@@ -231,7 +237,7 @@ class _Drawing:
 
     def _add(self, key: str, parent: str | None, kind: str, label: str, detail: str) -> None:
         box = {"id": key, "parent": parent, "kind": kind, "label": label, "detail": detail}
-        self.boxes[key] = {**box, "findings": [], "source": None, "open": None}
+        self.boxes[key] = {**box, "findings": [], "source": None, "places": [], "open": None}
 
 
 def _members(group: Fold) -> list[Node | Fold]:

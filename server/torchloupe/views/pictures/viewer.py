@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,16 @@ import torch
 from ... import wording
 from ...inspection.python.objects import is_a, type_name
 from ...inspection.reading import Unreadable
-from ...inspection.tensors import blocks, finite, metadata, pixels, slicing, statistics
+from ...inspection.tensors import (
+    colour_range,
+    exact_numbers,
+    finite,
+    metadata,
+    pixels,
+    slicing,
+    statistics,
+)
+from ...inspection.tensors.colour_range import Spread
 from ...inspection.tensors.slicing import MAX_PANELS, AxisIndex, Grid
 from ...inspection.tensors.values import PlainArray, reading_values
 from ..rows.values.tensor_text import statistics_text
@@ -35,10 +45,20 @@ class View:
     layout: str | None = None
 
 
+@dataclass(eq=False)
+class _Colours:
+    """One tensor's, for one stop. The first picture settles them."""
+
+    tensor: torch.Tensor  # Held, so that its id stays true.
+    spread: Spread
+    span: tuple[float, float] | None = None
+
+
 @dataclass(frozen=True)
 class _Shown:
     tensor: torch.Tensor
     values: PlainArray
+    colours: _Colours
     mode: str
     layout: str
     grid: Grid
@@ -49,7 +69,7 @@ class _Shown:
 
 
 def plan(scene: Scene, value: Any, view: View) -> dict[str, Any]:
-    """What will be drawn, from the metadata."""
+    """What will be drawn, from the metadata and a sample."""
     with _showing(scene, value, view) as shown:
         grid = shown.grid
         roles = zip(("panels", "channels", "rows", "columns"), grid.roles, strict=True)
@@ -62,6 +82,7 @@ def plan(scene: Scene, value: Any, view: View) -> dict[str, Any]:
             "slice": slicing.text_of(grid.picks, shown.shape),
             "whole": math.prod(slicing.sizes(grid.picks)) == math.prod(shown.shape),
             **{role: _axis(axis, grid.span(axis)) for role, axis in roles},
+            "classes": list(shown.colours.spread.classes),
             "notes": _notes(shown),
         }
 
@@ -82,7 +103,7 @@ def tile(
         counts = [-(-size // factor) for size, factor in zip(part.shape[2:], factors, strict=True)]
         if math.prod([*part.shape[:2], *counts]) > MAX_CELLS:
             raise Unreadable(f"A picture holds {MAX_CELLS:,} cells at most. Ask for fewer.")
-        cells = pixels.shrink(part, *factors).reshape(-1)
+        cells = pixels.shrink(part, factors[0], factors[1], shown.colours.spread.middle).reshape(-1)
         # Through a list, because `.numpy()` needs NumPy and can pin the program's storage.
         packed = array.array("f" if cells.dtype is torch.float32 else "d", cells.tolist())
         if sys.byteorder == "big":
@@ -102,21 +123,40 @@ def numbers(scene: Scene, value: Any, view: View, window: list[int]) -> list[lis
         part = _window(shown, window)[0, 0]
         if part.numel() > MAX_NUMBERS:
             raise Unreadable(f"A table holds {MAX_NUMBERS:,} numbers at most. Ask for fewer.")
-        digits = 4 if part.is_complex() else 6
-        return [[wording.number(each, digits) for each in row] for row in blocks.as_list(part)]
+        return [list(map(wording.exact, row)) for row in exact_numbers.as_list(part)]
 
 
-def figures(scene: Scene, value: Any, view: View) -> dict[str, Any]:
-    """The statistics and the histogram of what the view shows."""
+def cell(scene: Scene, value: Any, view: View, panel: int, window: list[int]) -> list[str]:
+    """For each channel, the exact value that a cell covering this window shows."""
+    with _showing(scene, value, view) as shown:
+        part, middle = _window(shown, window), shown.colours.spread.middle
+        if not 0 <= panel < len(part):
+            raise Unreadable("The panel lies outside the slice.")
+        elements = (pixels.element_shown(channel, middle) for channel in part[panel])
+        return [wording.exact(exact_numbers.as_list(each)) for each in elements]
+
+
+def figures(
+    scene: Scene, value: Any, view: View, span: tuple[float, float] | None = None
+) -> dict[str, Any]:
+    """The statistics of what the view shows, and its histogram over `span`, or else over the values
+    that are no outliers."""
     with _showing(scene, value, view) as shown:
         part = pixels.sliced(shown.values.array, shown.grid.picks)
-        found = statistics.statistics(part, scene.snapshot.thread, histogram=True)
-        bounds = (found.minimum, found.maximum)
+        read = partial(statistics.statistics, part, scene.snapshot.thread, histogram=True)
+        found, spread = read(span=span), shown.colours.spread
+        bounds = [float(each) for each in (found.minimum, found.maximum) if each is not None]
+        usual = colour_range.widened(spread, torch.tensor(bounds, dtype=torch.float64))
+        if span is None and bounds and (bounds[0] < usual[0] or bounds[1] > usual[1]):
+            span = max(bounds[0], usual[0]), min(bounds[1], usual[1])
+            span = span if span[0] <= span[1] else None
+            found = read(span=span)
         return {
             "text": statistics_text(found, metadata.describe(shown.tensor)),
             "nan": found.nan,
             "inf": found.inf,
-            "range": [float(each) for each in bounds if each is not None],
+            "range": bounds,
+            "span": list(span or bounds),
             "histogram": list(found.histogram),
             "sampled": found.sampled,
         }
@@ -147,8 +187,12 @@ def _showing(scene: Scene, value: Any, view: View) -> Iterator[_Shown]:
         if not values.array.numel():
             raise Unreadable(f"It has no elements: its shape is {list(values.array.shape)}.")
         picks = slicing.parse(view.slice, tuple(values.array.shape))
-        dtype = metadata.dtype_name(values.array.dtype)
-        yield _Shown(tensor, values, *_arrangement(picks, dtype, view))
+        colours: _Colours = scene.memo(
+            f"colours of {id(tensor)}",
+            lambda: _Colours(tensor, colour_range.spread_of(values.array)),
+        )
+        detected = None if colours.spread.classes else _image_layout(values.array, picks)
+        yield _Shown(tensor, values, colours, *_arrangement(picks, detected, view))
 
 
 def _gradient(tensor: torch.Tensor) -> torch.Tensor:
@@ -160,8 +204,16 @@ def _gradient(tensor: torch.Tensor) -> torch.Tensor:
     raise Unreadable('Its .grad is None. The command "Why Is .grad None?" gives the reason.')
 
 
-def _arrangement(picks: tuple[AxisIndex, ...], dtype: str, view: View) -> tuple[str, str, Grid]:
-    detected = slicing.image_layout(slicing.sizes(picks), dtype)
+def _image_layout(array: torch.Tensor, picks: tuple[AxisIndex, ...]) -> str | None:
+    dtype = metadata.dtype_name(array.dtype)
+    whole = slicing.image_layout(list(array.shape), dtype)
+    within = whole and slicing.layout_within(picks, whole)
+    return within or slicing.image_layout(slicing.sizes(picks), dtype)
+
+
+def _arrangement(
+    picks: tuple[AxisIndex, ...], detected: str | None, view: View
+) -> tuple[str, str, Grid]:
     mode = view.mode or ("image" if detected else "heatmap")
     if mode == "histogram":
         return mode, "HW", Grid(picks, None, None, None, None, truncated=False)
@@ -184,12 +236,12 @@ def _window(shown: _Shown, window: list[int]) -> torch.Tensor:
 
 def _scale(cells: torch.Tensor, shown: _Shown) -> list[float]:
     """The values at the two ends of the colours."""
-    usable = cells[cells.isfinite()]
-    low, high = (float(each) for each in torch.aminmax(usable)) if usable.numel() else (0.0, 0.0)
-    if shown.mode == "image" and low >= 0 and high <= 1:
-        return [0.0, 1.0]
+    colours = shown.colours
+    low, high = colours.span = colours.span or colour_range.widened(colours.spread, cells)
     if shown.mode == "image" and shown.values.array.dtype is torch.uint8:
         return [0.0, 255.0]
+    if shown.mode == "image" and low >= 0 and high <= 1:
+        return [0.0, 1.0]
     return [low, high]
 
 

@@ -1,6 +1,5 @@
 """A module's recent calls: what went in, what came out, and where each went."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -44,18 +43,19 @@ def rows(scene: Scene, module: Any) -> list[Row]:
         why = "calling .forward() directly, torch.compile and TorchScript all bypass the record"
         return [note("No recorded call", why), *notes]
     notes += frame_notes(scene, kept[-1:])
-    # A few read best in the order they ran; of many, the latest matter.
-    few = len(kept) <= OPEN_CALLS
+    # In a terminal a few read best in the order they ran, which leaves the latest in view.
+    few = len(kept) <= OPEN_CALLS and not scene.is_in_editor
     shown = paged(
         kept if few else kept[::-1],
         lambda call: guarded("call", lambda: _call_row(scene, call, few or call is kept[-1])),
     )
-    return shown + notes if few else notes + shown
+    return shown + notes if few or scene.is_in_editor else notes + shown
 
 
 def title(scene: Scene, call: Call) -> str:
     name = module_name(scene, call)
-    return f"{name} #{call.number}" if _repeats(scene, call) else name
+    use = _use(scene, call)
+    return f"{name} #{use}" if use else name
 
 
 def is_compiled_graph(scene: Scene, call: Call) -> bool:
@@ -90,7 +90,8 @@ def summary_row(scene: Scene, call: Call, *, is_certain: bool = True) -> Row:
     """A call as one line of a lineage. Unless certain, it stands for any thread's call."""
     module = call.log.owner()
     made = _row(scene, call, title(scene, call))
-    number = call.log.runs > 1 and not _repeats(scene, call) and f"call {call.number:,}"
+    is_told = call.log.runs == 1 or _use(scene, call) == call.number
+    number = not is_told and f"call {call.number:,}"
     if not is_certain:
         made.detail, made.data["call"], number = "in one of several threads", None, False
         made.source = made.source if call.parent else None
@@ -123,15 +124,20 @@ def shapes(part: Any) -> str:
     return plain.get(kind, f"{{{inside}}}" if long_name else f"{kind}({inside})")
 
 
-def _repeats(scene: Scene, call: Call) -> bool:
-    """Whether the module ran more than once within the same call of its parent."""
+def _use(scene: Scene, call: Call) -> int | None:
+    """From 1, if the module ran more than once within the same call of its parent."""
     if call.parent is None or call.log.runs == 1:
-        return False
-    repeated = scene.memo(
-        f"repeated in {call.parent.time}",
-        lambda: Counter(each.log for each in scene.history.siblings(call)),
-    )
-    return bool(repeated[call.log] > 1)
+        return None
+
+    def uses() -> dict[object, dict[Call, int]]:
+        found: dict[object, dict[Call, int]] = {}
+        for each in scene.history.siblings(call):
+            own = found.setdefault(each.log, {})
+            own[each] = len(own) + 1
+        return found
+
+    own: dict[Call, int] = scene.memo(f"uses in {call.parent.time}", uses).get(call.log, {})
+    return own.get(call) if len(own) > 1 else None
 
 
 def _arguments(call: Call) -> list[tuple[str, Any]]:

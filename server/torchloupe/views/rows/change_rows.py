@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ... import wording
+from ...comparison import distances
 from ...comparison.changes import ChangeTracker, Difference, HookState, TensorState, TrackedState
 from ...comparison.stops import Earlier, Readings
 from ...inspection.names.variable_paths import Role
@@ -16,7 +17,7 @@ from ...inspection.tensors import metadata, statistics
 from ...recording.record import MAX_STEPS
 from ..scene import Scene
 from . import gradient_norms
-from .row import TENSOR_ACTIONS, Row, counted_section, note
+from .row import TENSOR_ACTIONS, Row, counted_section, note, paged
 from .values import object_rows
 
 _CHANGED = {
@@ -74,17 +75,41 @@ def _comparison(scene: Scene, tracker: ChangeTracker, earlier: Earlier[TrackedSt
     found += counted_section(label, stuck, stuck_row, open=True, tone="warning")
     for role, label in _CHANGED.items():
         moved = [each for each in differences if each.changed and each.role is role]
-        found += counted_section(label, moved, row, open=role is Role.OTHER)
+        found += _section(scene, label, moved, open=role is Role.OTHER)
     if before.listed:
         hooks = _hook_rows(tracker, before)
         found += counted_section("Hooks", hooks, lambda made: made, open=True)
     else:
         found.append(note("Hooks", "not compared: the program moved on before they were listed"))
-    found += counted_section("New", new, row)
+    found += _section(scene, "New", new)
     found += counted_section("No longer in reach", tracker.gone(before), _gone_row)
     found += counted_section("Not compared", unsure, row)
     flagged = set(stuck)
-    return found + counted_section("Unchanged", [each for each in same if each not in flagged], row)
+    return found + _section(scene, "Unchanged", [each for each in same if each not in flagged])
+
+
+def _section(scene: Scene, label: str, found: list[Difference], *, open: bool = False) -> list[Row]:
+    """An optimizer's state takes one row."""
+    groups: dict[object, list[Difference]] = {}
+    for each in found:
+        holder = each.path.holder if each.role is Role.STATE else None
+        groups.setdefault(each if holder is None else holder.key, []).append(each)
+
+    def row(group: list[Difference]) -> Row:
+        return _row(scene, group[0]) if len(group) == 1 else _state_row(scene, group)
+
+    return counted_section(label, list(groups.values()), row, detail=f"{len(found):,}", open=open)
+
+
+def _state_row(scene: Scene, group: list[Difference]) -> Row:
+    holder = group[0].path.holder
+    assert holder is not None
+    name, size = holder.name.then(".state"), sum(metadata.byte_size(e.path.value) for e in group)
+    detail = wording.spaced(wording.counted(len(group), "tensor"), wording.byte_size(size))
+    exact = all(each.changed is not None and not each.doubt for each in group)
+    data = {"changed": group[0].changed, "exact": exact}
+    rows = partial(paged, group, partial(_row, scene))
+    return Row("change", str(name), detail, data=data, children=rows, name=name)
 
 
 def _steps_text(scene: Scene, count: int) -> str:
@@ -103,11 +128,18 @@ def _row(scene: Scene, difference: Difference) -> Row:
         text = f"{difference.before.info.heading} → {text}"
     if doubt and difference.changed is not None:
         doubt = f"inexact: {doubt}"
+    exact = difference.changed is not None and not doubt
+    data: dict[str, Any] = {"changed": difference.changed, "exact": exact}
+    data["distance"] = data["error"] = None
+    if pair := difference.projections:
+        elements = metadata.element_count(difference.now.info.shape) or 0
+        text = wording.spaced(text, distances.in_words(*pair, elements))
+        data["distance"], data["error"] = distances.distance(*pair)
     return Row(
         "change",
         str(name),
         wording.spaced(text, doubt),
-        data={"changed": difference.changed, "exact": difference.changed is not None and not doubt},
+        data=data,
         children=lambda: [object_rows.row(scene, "now", tensor, name)],
         tone=None if difference.changed else "muted",
         subject=tensor,

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from ... import wording
-from ...comparison import fingerprints
+from ...comparison import distances, fingerprints
 from ...history import run_counts
 from ...inspection.names import contained
 from ...inspection.names.qualified import Name
@@ -83,6 +83,8 @@ def _reading(scene: Scene, value: Any, replicas: list[int] | None) -> Sample:
         text = wording.spaced(info.heading, f"no values: {reason}")
         return {**reading, "text": text, "digest": None, "inexact": None}
     text = wording.spaced(info.heading, figures, f"#{found.digest[:8]}")
+    reading |= {"shape": wording.shape(info.shape), "projection": found.projection}
+    reading["elements"] = metadata.element_count(info.shape)
     return {**reading, "text": text, "digest": found.digest, "inexact": found.inexact}
 
 
@@ -145,11 +147,22 @@ def _group(verdict: str, made: list[Row]) -> list[Row]:
 def _item_row(path: str, readings: ByRank, moments: dict[int | None, str]) -> Row:
     verdict, detail = _verdict(readings, moments)
     ranks = [
-        Row("value", _rank(rank), own["text"] if own else "absent", data={"rank": rank})
+        Row("value", _rank(rank), _text(own, readings[0]), data={"rank": rank})
         for rank, own in readings
     ]
     tone = {"diverged": "error", "unknown": "muted"}.get(verdict)
     return Row("value", path, detail, data={"verdict": verdict}, children=lambda: ranks, tone=tone)
+
+
+def _text(own: Sample | None, first: tuple[int | None, Sample | None]) -> str:
+    if own is None:
+        return "absent"
+    rank, other = first[0], first[1] or {}
+    comparable = own.get("projection") and other.get("projection") and own["elements"] > 1
+    if not comparable or own["digest"] == other["digest"] or own["shape"] != other["shape"]:
+        return str(own["text"])
+    size = distances.in_words(other["projection"], own["projection"], own["elements"])
+    return f"{own['text']}  differs from {_rank(rank)} {size}".rstrip()
 
 
 def _verdict(readings: ByRank, moments: dict[int | None, str]) -> tuple[str, str]:

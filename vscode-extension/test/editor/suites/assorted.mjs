@@ -13,7 +13,6 @@ export function assorted(editor) {
 
   before(async () => {
     await editor.debug(FILE);
-    await panel.grow();
     await panel.shows(/broken +f32\[2\]/);
   });
 

@@ -14,7 +14,6 @@ export function commands(editor) {
 
   before(async () => {
     await editor.debug("train.py");
-    await panel.grow();
     await editor.sourceShows(/logits +f32/);
   });
 
@@ -64,7 +63,8 @@ export function commands(editor) {
 
   test("a wrong expression gets its reason", async () => {
     await editor.command("torchloupe.showHooks", "modle");
-    await panel.takeAnswer(/modle.*not defined|no variable.*modle/i);
+    await editor.notified(/no variable modle/);
+    await editor.command("notifications.clearAll");
   });
 
   test("Resolve id: a link in the terminal", async () => {
@@ -112,6 +112,7 @@ export function commands(editor) {
     await editor.step();
     await panel.shows(/^Pinned\n +model\.head\.bias\.grad +f32\[5\]/m);
     await panel.lacks(/^Ids in (?!scope)/m);
+    await panel.expand("Hooks on model.right");
     await panel.takeAnswer(/^Hooks on model\.right\n1 forward/);
     await panel.choose("Unpin Expression", "Pinned", "model.head.bias.grad");
     await panel.lacks(/Pinned/);

@@ -5,7 +5,6 @@ export function coreCases(editor) {
   const { panel, page } = editor;
   const stopIn = async (file) => {
     const line = await editor.debug(file);
-    await panel.grow();
     await panel.shows(new RegExp(`${file}:${line} `));
   };
 

@@ -8,7 +8,7 @@ const FILE = "crash.py";
 /** A program that crashes, is fixed by the Quick Fix, and then runs to its end. */
 export function crash(editor) {
   const { panel, page } = editor;
-  const tab = page.locator(".tab", { hasText: "Why It Crashed" });
+  const tab = page.locator(".pane-header", { hasText: "Why It Crashed" });
   const diagnostics = () =>
     editor.host((vscode) =>
       vscode.languages.getDiagnostics().flatMap(([uri, all]) =>
@@ -26,13 +26,12 @@ export function crash(editor) {
   test("the explanation opens by itself, and the focus stays in the code", async () => {
     assert.match(await explanation.locator("h1").innerText(), /model\.head.*size-mismatch/s);
     assert.match(await explanation.locator(".fix").innerText(), /2704/);
-    assert.match(await explanation.locator("table").innerText(), /model\.features\[3\]/);
+    assert.match(await explanation.locator("ul").innerText(), /model\.features\[3\]/);
     assert.equal(await explanation.locator("mark").first().innerText(), "self.head(x)");
     await editor.cursorIsAt(FILE, "self.head(x)");
   });
 
   test("a place in the panel leads to its line", async () => {
-    await panel.grow();
     await panel.expand("Findings", /^model\.head/);
     await (await panel.find("Findings", /^built for/)).element.click();
     await editor.cursorIsAt(FILE, "nn.Linear");

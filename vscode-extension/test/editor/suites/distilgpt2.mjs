@@ -9,7 +9,6 @@ export function distilgpt2(editor) {
 
   before(async () => {
     file = await stopInBlock(editor);
-    await panel.grow();
   });
 
   test("inside a block, tensors and modules have their names", async () => {

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { before, test } from "node:test";
+import { explanation } from "../explanation.mjs";
 import { until } from "../until.mjs";
 
 const FILE = "inplace.py";
@@ -22,7 +23,6 @@ export function findings(editor) {
 
   before(async () => {
     await editor.debug(FILE);
-    await panel.grow();
   });
 
   test("a finding is in the panel, on its line and in the tensor's hover", async () => {
@@ -31,16 +31,14 @@ export function findings(editor) {
     await editor.hover(FILE, "loss = hid‸den", /f32\[2, 4\][^]*⚠ The backward of loss will fail/);
   });
 
-  test("a selected finding is spelled out, with its remedy", async () => {
-    const { element } = await panel.find("Findings", /^The backward/);
-    await element.locator(".label-name").click({ position: { x: 20, y: 5 } });
-    await panel.shows(/^The backward of loss will fail.* clone the tensor/m, /^ +written by/m);
-  });
-
-  test("Why Is .grad None?", async () => {
+  test("the finding is read in full without a click, and gives way to a selected one", async () => {
+    const full = await explanation(editor, /The backward of loss will fail/);
+    assert.match(await full.locator("article").innerText(), /clone the tensor[^]*written by/);
     await panel.choose("Why Is .grad None?", "Tensors", "hidden");
-    await panel.shows(/^hidden.*leaf.*retain_grad/m);
+    await explanation(editor, /^hidden.*leaf/);
     await panel.takeAnswer(/^Gradient of hidden\n.*leaf/);
+    await (await panel.find("Findings", /^The backward/)).element.click();
+    await explanation(editor, /The backward of loss will fail/);
   });
 
   test("a finding that is silenced from its row leaves the panel and the source", async (t) => {

@@ -9,27 +9,21 @@ export function firstRun(editor) {
   test("a program without torch notices nothing", async () => {
     await editor.debug("plain.py");
     await editor.hover("plain.py", "to‸tal", /^6/, "debug");
-    assert.equal(await panel.pane.locator(".pane-header").getAttribute("aria-expanded"), "false");
-
-    await panel.pane.locator(".pane-header").click();
-    await panel.shows(/torch/);
-    assert.deepEqual(await panel.rows(), []);
+    assert.equal(await panel.pane.count(), 0);
     assert.deepEqual(editor.languageServers(), []);
     await page.keyboard.press("F5");
     await editor.terminalShows(/torch imported: False/);
   });
 
-  test("with no session, the panel and the commands say what to do", async () => {
-    await panel.shows(/Start debugging a PyTorch program/);
+  test("with no session, the commands say what to do", async () => {
+    await editor.stopDebugging();
     await editor.palette("Show All Hooks");
     await editor.notified(/Start debugging a PyTorch program/);
-    await panel.pane.locator(".pane-header").click();
   });
 
   test("F5 on the example opens the panel and fills it", async () => {
     const line = await editor.debug("train.py");
     await panel.shows(new RegExp(`train.py:${line} · main`));
-    await panel.grow();
     await panel.shows(
       /logits +f32\[16, 5\] .*μ .*σ .*← model\.head/,
       /batch\["labels"\] +i64\[16\]/,

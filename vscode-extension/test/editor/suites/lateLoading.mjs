@@ -14,7 +14,6 @@ export function lateLoading(shared) {
       const file = vscode.Uri.file(path);
       await vscode.commands.executeCommand("workbench.extensions.installExtension", file);
     }, vsix);
-    await editor.panel.pane.locator(".pane-header").click();
     await editor.panel.shows(/train\.py:\d+ · main/);
     const { line } = editor.locate("train.py", "optimizer.step()");
     await editor.step();

@@ -31,7 +31,6 @@ export function notebook(editor) {
       cells: Object.fromEntries(cells),
     });
     await editor.stopped();
-    await panel.grow();
   });
 
   after(async () => {

@@ -14,7 +14,6 @@ export function pictures(editor) {
 
   before(async () => {
     await editor.debug(FILE);
-    await panel.grow();
     await editor.sourceShows(/large +f32/);
   });
 

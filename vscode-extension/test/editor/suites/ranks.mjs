@@ -37,7 +37,6 @@ export function ranks(editor) {
       console: "internalConsole",
     });
     await editor.stopped();
-    await panel.grow();
   });
 
   test("Compare Across Ranks flags the replica that diverged", async () => {

@@ -32,7 +32,6 @@ export function remote(editor) {
       pathMappings: [{ localRoot: editor.workspace, remoteRoot: "." }],
     });
     await editor.stopped();
-    await panel.grow();
   });
 
   after(() => program && killTree(program.pid));

@@ -9,16 +9,13 @@ const NAN = "nan_in_backward_where.py";
 /** Steps, and stops that are set on the model rather than on a line. */
 export function stopping(editor) {
   const { panel, page } = editor;
-  const listed = page
-    .locator(".pane", { hasText: "Model Breakpoints" })
-    .locator(".monaco-list-row");
+  const listed = editor.modelBreakpoints;
   const resume = () => editor.command("workbench.action.debug.continue");
   const removeLineBreakpoints = () =>
     editor.command("workbench.debug.viewlet.action.removeAllBreakpoints");
 
   before(async () => {
     await editor.debug(FILE, "logits = model(");
-    await panel.grow();
     await panel.shows(/model +TwoBranches/);
   });
 

@@ -7,7 +7,6 @@ export function tracking(editor) {
 
   before(async () => {
     await editor.debug("finetune.py");
-    await panel.grow();
     await panel.shows(/^Findings/m);
   });
 

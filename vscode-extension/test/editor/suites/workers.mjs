@@ -7,7 +7,6 @@ export function workers(editor) {
 
   test("DataLoader workers do not take over the panel", async () => {
     await editor.debug("workers.py");
-    await panel.grow();
     const children = () => editor.host(() => globalThis.childSessions.size);
     await until(async () => assert.equal(await children(), 2));
     await panel.shows(/batch +f32\[4\] +0…3/);

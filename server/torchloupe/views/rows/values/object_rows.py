@@ -50,7 +50,12 @@ def with_path(scene: Scene, made: Row) -> Row:
         registered = done.kind != "error" and scene.names.owner(done.subject)
         path = scene.names.outermost(done.subject) if registered else None
         if path is not None and (done.name is None or path.expression != done.name.expression):
-            done.detail = wording.spaced(f"= {path}", done.detail)
+            # A narrow panel cuts a row's end off, so a tensor's shape stays first.
+            shape, _, rest = done.detail.partition("  ")
+            parts = (
+                (shape, f"= {path}", rest) if done.kind == "tensor" else (f"= {path}", done.detail)
+            )
+            done.detail = wording.spaced(*parts)
         return done
 
     return made.then(finish) if made.kind in ("module", "tensor") else made

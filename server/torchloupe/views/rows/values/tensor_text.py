@@ -19,7 +19,7 @@ def _spread(found: Statistics, info: TensorInfo) -> str:
     if low is None or high is None or mean is None:
         return ""
     if low == high:
-        value = str(bool(low)).lower() if info.dtype == "bool" else wording.number(low, 5)
+        value = str(bool(low)).lower() if info.dtype == "bool" else _not_rounder_than_it_is(low)
         if found.nan or found.inf:
             return f"the rest {value}"
         return f"= {value}" if found.count == 1 else f"all {value}"
@@ -32,7 +32,18 @@ def _spread(found: Statistics, info: TensorInfo) -> str:
     return f"{span}  μ {wording.number(mean, digits)}{std}"
 
 
+def _not_rounder_than_it_is(value: float) -> str:
+    """0.99999994 must not read as 1. The margin is for 0.1, which no float is exactly."""
+    text = wording.number(value, 5)
+    is_round = text == wording.number(value, 3) and not isinstance(value, int)
+    return (
+        wording.number(value, 8)
+        if is_round and abs(float(text) - value) > 5e-8 * abs(value)
+        else text
+    )
+
+
 def nested_text(values: Any) -> str:
     if isinstance(values, list):
         return f"[{', '.join(map(nested_text, values))}]"
-    return "…" if values is ... else wording.number(values, 5)
+    return "…" if values is ... else wording.exact(values)

@@ -1,6 +1,13 @@
 import * as vscode from "vscode";
-import type { Diagnostic } from "../protocol";
-import type { Debuggee } from "./debuggee";
+import type { Debuggee } from "../debug/debuggee";
+import type { Diagnostic, Outline } from "../protocol";
+
+/** Findings in full, with each file that they name, and the text of it that ran if that is known. */
+export interface LocatedRows {
+  debuggee: Debuggee;
+  rows: Outline[];
+  files: Map<string, { uri: vscode.Uri; text: string | undefined }>;
+}
 
 /** A diagnostic with a `uri` beside each file, and by URI the text that ran, where it is known. */
 export type LocatedFinding = Awaited<ReturnType<typeof locateFinding>>;
@@ -17,6 +24,22 @@ export async function locateFinding(debuggee: Debuggee, finding: Diagnostic) {
   const related = [];
   for (const place of finding.related) related.push(await located(place));
   return { ...finding, uri, related, edit: finding.edit && (await located(finding.edit)), texts };
+}
+
+export async function locateRows(debuggee: Debuggee, rows: Outline[]): Promise<LocatedRows> {
+  const files: LocatedRows["files"] = new Map();
+  for (const file of new Set(filesOf(rows))) {
+    const uri = await debuggee.locate(file);
+    files.set(file, { uri, text: await textThatRan(debuggee, uri) });
+  }
+  return { debuggee, rows, files };
+}
+
+function filesOf(rows: Outline[]): string[] {
+  return rows.flatMap(({ source, children }) => [
+    ...(source ? [source.file] : []),
+    ...filesOf(children),
+  ]);
 }
 
 async function textThatRan(debuggee: Debuggee, uri: vscode.Uri): Promise<string | undefined> {

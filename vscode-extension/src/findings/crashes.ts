@@ -2,19 +2,14 @@ import * as vscode from "vscode";
 import type { Debuggee } from "../debug/debuggee";
 import type { Debuggees } from "../debug/debuggees";
 import type { Focus } from "../debug/focus";
-import { locateFinding } from "../debug/locatedFindings";
-import type { LocatedFinding } from "../debug/locatedFindings";
 import type { Stop } from "../debug/stop";
 import { log } from "../log";
 import { isOutdated, messageOf } from "../protocol";
-import type { Outline } from "../protocol";
+import { locateFinding, locateRows } from "./locatedFindings";
+import type { LocatedFinding, LocatedRows } from "./locatedFindings";
 
-export interface Crash {
-  debuggee: Debuggee;
-  rows: Outline[];
+export interface Crash extends LocatedRows {
   findings: LocatedFinding[];
-  /** The editor's URI for each file that a row names. */
-  uris: Map<string, vscode.Uri>;
 }
 
 /**
@@ -53,11 +48,10 @@ export class Crashes implements vscode.Disposable {
     try {
       const { rows, diagnostics } = await stop.request("crash", { frame: stop.frame });
       const findings = await Promise.all(diagnostics.map((each) => locateFinding(debuggee, each)));
-      const uris = new Map<string, vscode.Uri>();
-      for (const file of new Set(filesOf(rows))) uris.set(file, await debuggee.locate(file));
+      const located = await locateRows(debuggee, rows);
       if (stop.signal.aborted) return;
       this.unexplained.delete(debuggee);
-      if (rows.length > 0) this.set({ debuggee, rows, findings, uris });
+      if (rows.length > 0) this.set({ ...located, findings });
       else if (debuggee === this.latest?.debuggee) this.set(undefined);
     } catch (error) {
       if (!isOutdated(error)) log.warn(`The exception was not explained: ${messageOf(error)}`);
@@ -69,11 +63,4 @@ export class Crashes implements vscode.Disposable {
     this.latest = crash;
     this.changed.fire();
   }
-}
-
-function filesOf(rows: Outline[]): string[] {
-  return rows.flatMap(({ source, children }) => [
-    ...(source ? [source.file] : []),
-    ...filesOf(children),
-  ]);
 }

@@ -25,20 +25,20 @@ export function findingHtml(finding: Outline, places: Places): string {
   const rowHtml = ({ label, detail, source, children }: Outline, level: number): string => {
     // Two spaces part a row's columns, and a line should break there first.
     const columns = detail.split("  ").map((column) => `<span>${escapeHtml(column)}</span>`);
-    return `<tr class="level-${Math.min(level, 1)}">
-      <td>${source ? link(source, label) : escapeHtml(label)}</td><td>${columns.join("")}</td>
-    </tr>${children.map((child) => rowHtml(child, level + 1)).join("")}`;
+    return `<li class="level-${Math.min(level, 1)}">
+      <span>${source ? link(source, label) : escapeHtml(label)}</span>${columns.join("")}
+    </li>${children.map((child) => rowHtml(child, level + 1)).join("")}`;
   };
 
-  const { fix = "", related = [] } = finding.data;
+  const { fix = "", related = [], severity = "" } = finding.data;
   const ownPlace = finding.source ? [{ ...finding.source, label: "", span: null }] : [];
   // The first child is the fix.
   const evidence = finding.children.slice(1).filter(({ kind }) => kind !== "place");
-  return `<article>
+  return `<article class="${escapeHtml(severity)}">
     <h1>${escapeHtml(finding.label)} <small>${escapeHtml(finding.detail)}</small></h1>
     <p class="fix"><b>Fix:</b> ${escapeHtml(fix)}</p>
     ${(related.length > 0 ? related : ownPlace).map(placeHtml).join("")}
-    <table>${evidence.map((row) => rowHtml(row, 0)).join("")}</table>
+    <ul>${evidence.map((row) => rowHtml(row, 0)).join("")}</ul>
   </article>`;
 }
 

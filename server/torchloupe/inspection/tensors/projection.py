@@ -1,0 +1,96 @@
+"""A few numbers from which the distance between two tensors can be estimated, without either.
+
+The elements are laid out in rows, the rows are added up with fixed signs, and the sum is projected
+onto fixed directions. That is linear, so two projections differ by the projection of the tensors'
+difference. The recorder calls this in the program's threads: it never waits for a device.
+"""
+
+import math
+
+import torch
+
+WIDTH = 1021  # Prime, so that an error in one feature never falls into one column.
+SIZE = 32  # Tensors with no more elements than this get their exact distance.
+_LARGEST = 1e15  # Stands in for NaN, Inf and a mask's `finfo.min`, and can be squared.
+_CPU_ROWS, _DEVICE_ROWS = 256, 4096  # At a time: what fits the cache; what bounds the memory.
+_MANY_ROWS = 16
+_MAX_KEPT = 256
+
+
+class Projector:
+    """Keeps its signs from one tensor to the next. They are the same in every process."""
+
+    def __init__(self) -> None:
+        self._directions: dict[torch.device, torch.Tensor] = {}
+        self._signs: dict[tuple[int, torch.device], torch.Tensor] = {}
+
+    def of(self, array: torch.Tensor) -> torch.Tensor:
+        """The norm, then SIZE numbers. `array` is plain and dense; it is copied unless it is
+        contiguous."""
+        if array.is_complex():
+            array = torch.view_as_real(array.resolve_conj())
+        flat = array.reshape(-1)
+        folded, norm = self._fold(flat, clamps=not flat.is_cpu)
+        if flat.is_cpu and not math.isfinite(norm.item()):
+            folded, _ = self._fold(flat, clamps=True)
+        directions = self._directions_on(flat.device)[: len(folded)]
+        return torch.cat([norm[None], _weighted_sum(directions, folded)])
+
+    def _fold(self, flat: torch.Tensor, *, clamps: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        count = len(flat)
+        if count <= WIDTH:
+            block = flat.float()
+            return _clamped(block) if clamps else block, torch.linalg.vector_norm(block)
+        whole, signs = count // WIDTH, self._signs_for(count // WIDTH, flat.device)
+        step = _CPU_ROWS if flat.is_cpu else _DEVICE_ROWS
+        rows, rest = flat[: whole * WIDTH].view(whole, WIDTH), flat[whole * WIDTH :].float()
+        folded, norms = rest.new_zeros(WIDTH), [torch.linalg.vector_norm(rest)]
+        folded[: len(rest)] = _clamped(rest) if clamps else rest
+        for start in range(0, whole, step):
+            block = rows[start : start + step].float()
+            norms.append(torch.linalg.vector_norm(block))
+            block = _clamped(block) if clamps else block
+            folded += _weighted_sum(block, signs[start : start + step])
+        return folded, torch.linalg.vector_norm(torch.stack(norms))
+
+    def _signs_for(self, rows: int, device: torch.device) -> torch.Tensor:
+        if (rows, device) not in self._signs:
+            if len(self._signs) >= _MAX_KEPT:
+                self._signs.clear()
+            signs = _signs(rows, device)
+            if rows >= _MANY_ROWS:  # Otherwise a constant offset could cancel out.
+                signs += (math.sqrt(rows) - signs.sum()) / rows
+            self._signs[rows, device] = signs
+        return self._signs[rows, device]
+
+    def _directions_on(self, device: torch.device) -> torch.Tensor:
+        if device not in self._directions:
+            signs = _signs(WIDTH * SIZE, device).view(WIDTH, SIZE)
+            # The first rows are orthogonal: a Hadamard matrix.
+            index = torch.arange(SIZE, device=device)
+            shared = index[:, None] & index
+            signs[:SIZE] = 1 - 2 * (sum(shared >> bit for bit in range(SIZE.bit_length())) & 1)
+            self._directions[device] = signs / math.sqrt(SIZE)
+        return self._directions[device]
+
+
+def mixed_integers(count: int, device: torch.device) -> torch.Tensor:
+    """Well-mixed 64-bit numbers, made without a random generator."""
+    mixed = torch.arange(1, count + 1, dtype=torch.int64, device=device)
+    for factor in (0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9, 0x14D049BB133111EB):
+        mixed *= factor
+        mixed ^= (mixed >> 32) & 0xFFFFFFFF
+    return mixed
+
+
+def _signs(count: int, device: torch.device) -> torch.Tensor:
+    return ((mixed_integers(count, device) >> 20 & 2) - 1).float()
+
+
+def _weighted_sum(rows: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """On a GPU, `mv` may round to TF32, and allocates a workspace for good."""
+    return torch.mv(rows.t(), weights) if rows.is_cpu else (rows * weights[:, None]).sum(0)
+
+
+def _clamped(block: torch.Tensor) -> torch.Tensor:
+    return torch.nan_to_num(block, _LARGEST).clamp_(-_LARGEST, _LARGEST)
