@@ -1,11 +1,12 @@
-PYTHON ?= python3
+WINDOWS := $(filter Windows_NT,$(OS))
+PYTHON ?= $(if $(WINDOWS),python,python3)
 TORCH ?= torch==2.13.0
 CORNERS ?= $(HOME)/.cache/torchloupe
 
 # Without it, every process that a test starts compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-BIN := .venv/bin
+BIN := .venv/$(if $(WINDOWS),Scripts,bin)
 # Whole files go to a worker, in the order that tests/conftest.py gives them.
 WORKERS := -n 2 --dist loadfile --no-loadscope-reorder
 NPM := npm --prefix vscode-extension
@@ -13,7 +14,7 @@ VENV := .venv/installed
 TOOLS := .venv/tools-installed
 MODULES := vscode-extension/node_modules/.package-lock.json
 
-.PHONY: demo vsix test lint test-python test-extension test-full test-corner bench
+.PHONY: demo vsix test lint test-python test-extension test-full test-corner test-gpu bench
 .PHONY: install install-oldest install-newest
 # Debugged programs and the editor each want a core, so targets never overlap.
 .NOTPARALLEL:
@@ -53,14 +54,20 @@ test-extension: $(TOOLS) vsix
 
 test-full: test corner-oldest corner-newest
 	$(BIN)/pytest -n 2 -m full
+	TORCHLOUPE_TEST_TRANSPORT=evaluate $(BIN)/pytest $(WORKERS) tests/cli
 	$(NPM) run test:editor -- full
+
+# With a Python that has torch for its GPU, and `pip install -e ".[test]"`.
+test-gpu:
+	$(PYTHON) -m pytest -m gpu tests/inspection/devices
+	$(PYTHON) -m benchmarks gpu
 
 bench: $(TOOLS)
 	$(BIN)/python -m benchmarks
 
 # The Python tests on the oldest or newest supported versions, from conda-forge's builds.
 oldest := python=3.10 pytorch-cpu=2.5.1
-newest := python=3.13 pytorch-cpu=2.14.1
+newest := python=3.14 pytorch-cpu=2.14.1
 # The debugpy that Microsoft's extension bundles; .venv has a later one.
 BUNDLED_DEBUGPY := debugpy==1.8.21
 CORNER_TESTS ?=
@@ -76,7 +83,9 @@ test-corner:
 
 install-oldest install-newest: install-%:
 	@command -v micromamba >/dev/null || { echo "Install micromamba to test other versions."; exit 1; }
-	test -x $(CORNERS)/$*/bin/python || micromamba create -q -y -p $(CORNERS)/$* -c conda-forge $($*) pip
+	grep -qsx '$($*)' $(CORNERS)/$*/versions || { rm -rf $(CORNERS)/$* && \
+	  micromamba create -q -y -p $(CORNERS)/$* -c conda-forge $($*) pip && \
+	  echo '$($*)' >$(CORNERS)/$*/versions; }
 	$(CORNERS)/$*/bin/python -m pip install -q $(BUNDLED_DEBUGPY) -e ".[test]"
 
 # Torch goes first and by itself, so that no other package chooses its version.

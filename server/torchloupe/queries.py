@@ -18,6 +18,7 @@ class Query:
     offers: tuple[str, ...] = ("tensor",)  # What the editor suggests as targets.
     unfolds: bool = False  # Text shows the children of its first rows unasked.
     slow: bool = False  # The sidecar gives it a thread to itself.
+    needs_every_step: bool = False  # Its flag records values, and at every step.
 
 
 QUERIES = {
@@ -58,6 +59,22 @@ QUERIES = {
         "EXPR",
         "answers.whois",
         "Ids in {}",
+    ),
+    "layers": Query(
+        "each layer's activations, dead units, gradients and updates over the recent steps",
+        "EXPR",
+        "rows.layer_rows.rows",
+        "Layers of {}",
+        offers=("module",),
+        needs_every_step=True,
+    ),
+    "diff": Query(
+        "the latest calls of two modules, layer by layer; or two tensors or state dicts",
+        "'A, B'",
+        "rows.diff_rows.rows",
+        "Difference of {}",
+        offers=("module", "tensor"),
+        needs_every_step=True,
     ),
     # Its rows come from samples, which the client gathers from each rank.
     "compare": Query(

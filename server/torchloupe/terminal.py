@@ -1,6 +1,7 @@
 """Rows, in their JSON form, as plain text. The command line adds source lines and colour."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,10 +13,32 @@ JsonRow = dict[str, Any]
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SIGNATURE = re.compile(r"\w*\[[\d?, ]*\]")
 _WIDEST_COLUMN = 32
+# For output that is not Unicode, as a pipe on Windows is not.
+_IN_ASCII = {
+    "─": "-",
+    "·": "|",
+    "…": "..",
+    "←": "<-",
+    "→": "->",
+    "×": "x",
+    "μ": "mean",
+    "σ": "std",
+    "⚠": "!",
+    **dict(zip("▁▂▃▄▅▆▇█", "_.,-~=*#", strict=True)),
+}
 
 
 def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def encodable(text: str) -> str:
+    """As standard output can take it."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    for symbol, plain in _IN_ASCII.items():
+        if not symbol.encode(encoding, "ignore"):
+            text = text.replace(symbol, plain)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def place(row: JsonRow) -> str:

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from .process import shared
+
 T = TypeVar("T")
 
 # From Python 3.12, a hidden thread whose object is freed as it ends leaves a dummy in `threading`.
 # pydevd lists that dummy, and suspends the next thread that gets its ident. So each is kept here.
-_started: list[threading.Thread] = []
+_started: list[threading.Thread] = shared("hidden_threads_1", list)
 _local = threading.local()
 
 
@@ -23,6 +25,11 @@ def start_hidden(name: str, work: Callable[[], None]) -> threading.Thread:
             _started.remove(ended)
     _started.append(thread)
     return thread
+
+
+def is_hidden(ident: int) -> bool:
+    """Whether some copy of Torchloupe started this thread."""
+    return any(each.ident == ident and each.is_alive() for each in list(_started))
 
 
 def run_hidden(work: Callable[[], T], cancel: Callable[[], None] | None = None) -> T:

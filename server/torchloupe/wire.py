@@ -1,14 +1,15 @@
-"""Length-prefixed msgpack frames, as docs/protocol.md describes them."""
+"""msgpack, and the length-prefixed frames that docs/protocol.md describes."""
 
 import importlib
-from typing import Any
+import sys
+from typing import IO, Any
 
 from .protocol import SidecarError
 
-# The debugged process has a private copy, so that the program's own msgpack is never touched.
-_msgpack = importlib.import_module(
-    "_torchloupe._msgpack.fallback" if __package__ == "_torchloupe" else "msgpack"
-)
+# A program has a private copy, so that its own msgpack is never touched, and none is needed.
+_COPY = f"{__package__}._msgpack"
+_has_copy = __package__ == "_torchloupe" or _COPY in sys.modules
+_msgpack = importlib.import_module(f"{_COPY}.fallback" if _has_copy else "msgpack")
 
 VERSION = 1
 MAX_FRAME_BYTES = 32 << 20
@@ -24,10 +25,25 @@ class BrokenFrame(SidecarError):
         self.fatal = fatal
 
 
-def encode(message: Message) -> bytes:
+def pack(value: object) -> bytes:
     # File names and the program's strings may hold lone surrogates.
     packer = _msgpack.Packer(unicode_errors="backslashreplace", default=_wide_integer)
-    body: bytes = packer.pack({"v": VERSION, **message})
+    return bytes(packer.pack(value))
+
+
+def unpack(data: bytes, most_items: int) -> Any:
+    """For bytes from anywhere. Arrays become tuples."""
+    limits = {"max_array_len": most_items, "max_map_len": 1024, "max_ext_len": 0}
+    return _msgpack.unpackb(data, use_list=False, unicode_errors="replace", **limits)
+
+
+def unpacker(file: IO[bytes], most_bytes: int, most_items: int, most_keys: int) -> Any:
+    limits = {"max_array_len": most_items, "max_map_len": most_keys, "max_ext_len": 0}
+    return _msgpack.Unpacker(file, max_buffer_size=most_bytes, **limits)
+
+
+def encode(message: Message) -> bytes:
+    body = pack({"v": VERSION, **message})
     _check_size(len(body), fatal=False)
     return len(body).to_bytes(4, "big") + body
 

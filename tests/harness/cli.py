@@ -7,10 +7,13 @@ import sys
 import textwrap
 from dataclasses import dataclass
 
-from .debuggee import PATIENCE, stop_lines
+from .debuggee import HAS_SOCKET, PATIENCE, stop_lines
 from .fork_server.interpreter import python_for
 
-COMMAND = (sys.executable, "-m", "torchloupe")
+_AS_ON_WINDOWS = (
+    "import runpy, socket; del socket.AF_UNIX; runpy.run_module('torchloupe', None, '__main__')"
+)
+COMMAND = (sys.executable, *(("-m", "torchloupe") if HAS_SOCKET else ("-c", _AS_ON_WINDOWS)))
 
 
 @dataclass

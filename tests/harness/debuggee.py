@@ -1,5 +1,6 @@
 """A real program under real debugpy, driven as the editor drives it."""
 
+import os
 import socket
 import sys
 import textwrap
@@ -13,6 +14,7 @@ from .fork_server.interpreter import python_for
 
 CASES = Path(__file__).parent.parent / "cases"
 PATIENCE = 200
+HAS_SOCKET = os.environ.get("TORCHLOUPE_TEST_TRANSPORT") != "evaluate"
 
 # pydevd sends a header and a body apart, and by default TCP then holds the body back for 40 ms.
 _NO_DELAY = (
@@ -40,7 +42,7 @@ class Debuggee:
         *,
         settings=None,
         sidecar=True,
-        use_socket=True,
+        use_socket=HAS_SOCKET,
         fresh=False,
         python=None,
         arguments=(),

@@ -1,5 +1,6 @@
 """The Python API: in a script, in pdb and in the Debug Console."""
 
+import io
 import json
 import subprocess
 import sys
@@ -136,3 +137,9 @@ def test_in_the_debug_console(debug):
     assert shown.startswith("y  f32[3]") and "← layer" in shown
     assert "model[0].bias" in program.evaluate("torchloupe.whois(id(layer.bias))")["result"]
     assert "scale is 7" in program.finish()
+
+
+def test_an_answer_prints_on_a_pipe_that_is_not_unicode(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    print(torchloupe.show(torch.ones(1, requires_grad=True) * torch.arange(3)), flush=True)
+    assert b"mean 1 std 1  <- mul" in sys.stdout.buffer.getvalue()

@@ -2,6 +2,8 @@
 
 import ast
 import graphlib
+import json
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -43,3 +45,15 @@ def test_no_files_import_each_other_in_a_circle():
     graph = grimp.build_graph("torchloupe", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(FILES)
+
+
+def test_only_the_backends_call_into_a_device():
+    calls = re.compile(r"torch\.(cuda|mps|xpu)\.\w+\(|\.is_(cuda|mps|xpu)\b")
+    assert [file.name for file in FILES if calls.search(file.read_text("utf-8"))] == ["backends.py"]
+
+
+def test_the_wheel_has_the_extensions_version_and_a_description_that_stands_alone():
+    root = PACKAGE.parents[1]
+    manifest = json.loads((root / "vscode-extension" / "package.json").read_text("utf-8"))
+    assert f'\nversion = "{manifest["version"]}"' in (root / "pyproject.toml").read_text("utf-8")
+    assert "](" not in (PACKAGE.parent / "README.md").read_text("utf-8")

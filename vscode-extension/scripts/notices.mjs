@@ -1,4 +1,5 @@
 import * as fs from "node:fs";
+import { createRequire } from "node:module";
 import { basename, join } from "node:path";
 import { extension } from "./paths.mjs";
 
@@ -14,13 +15,27 @@ export function writeNotices(bundledInputs, pythonLibraries, runPython) {
     .filter(Boolean);
   const wheels = fs.readdirSync(pythonLibraries).filter((name) => name.endsWith(".dist-info"));
   const sections = [
-    ...[...new Set(npm)].map((path) => join(extension, path)).map(npmSection),
+    ...withDependencies(npm.map((path) => join(extension, path))).map(npmSection),
     ...wheels.map((name) => wheelSection(join(pythonLibraries, name))),
     // The sidecar carries msgpack's pure-Python fallback.
     wheelSection(runPython("-c", FIND_MSGPACK).trim()),
   ];
   const text = ["Torchloupe includes the following software.", ...sections.sort()];
   fs.writeFileSync(join(extension, "THIRD-PARTY-NOTICES.txt"), `${text.join("\n\n")}\n`);
+}
+
+/** A package's own build may hold those that it depends on, as dagre's holds graphlib. */
+function withDependencies(directories) {
+  const found = new Set(directories);
+  for (const directory of found) {
+    const manifest = join(directory, "package.json");
+    const { dependencies = {} } = JSON.parse(fs.readFileSync(manifest, "utf8"));
+    for (const name of Object.keys(dependencies)) {
+      const places = createRequire(manifest).resolve.paths(name);
+      found.add(places.map((place) => join(place, name)).find(fs.existsSync));
+    }
+  }
+  return [...found];
 }
 
 function npmSection(directory) {

@@ -11,6 +11,7 @@ import { extension, python, repository, vsix } from "./paths.mjs";
 const bundled = join(extension, "bundled");
 const server = join(repository, "server");
 
+requireOneVersion();
 fs.rmSync(bundled, { recursive: true, force: true });
 fs.mkdirSync(bundled);
 fs.mkdirSync(dirname(vsix), { recursive: true });
@@ -31,6 +32,7 @@ const pages = await build({
   entryPoints: [
     "webview/viewer.ts",
     "webview/graph.ts",
+    "webview/layers.ts",
     "webview/style.css",
     "webview/finding.css",
   ],
@@ -53,7 +55,31 @@ await createVSIX({
   packagePath: vsix,
   dependencies: false,
   allowMissingRepository: true,
+  readmePath: writeMarketplacePage(),
+  rewriteRelativeLinks: false,
 });
+
+function requireOneVersion() {
+  const read = (...path) => fs.readFileSync(join(...path), "utf8");
+  const { version } = JSON.parse(read(extension, "package.json"));
+  const [, wheel] = /^version = "(.*?)"/m.exec(read(repository, "pyproject.toml"));
+  if (version !== wheel) {
+    throw new Error(`pyproject.toml has version ${wheel}. Run "npm version ${wheel}" to match it.`);
+  }
+}
+
+/** Its pictures are under IMAGES_URL, as the Marketplace wants them, or else inside the page. */
+function writeMarketplacePage() {
+  const page = fs
+    .readFileSync(join(extension, "README.md"), "utf8")
+    .replace(/(?<=\]\()\.\.\/docs\/images\/([\w-]+\.png)/g, (path, name) =>
+      process.env.IMAGES_URL
+        ? `${process.env.IMAGES_URL}/${name}`
+        : `data:image/png;base64,${fs.readFileSync(join(extension, path), "base64")}`,
+    );
+  fs.writeFileSync(join(extension, "out", "README.md"), page);
+  return "out/README.md";
+}
 
 /** Makes a directory that `python -I -S DIRECTORY` runs, with nothing else installed. */
 function bundleLanguageServer(target) {

@@ -5,7 +5,17 @@ export const MAX_FRAME_BYTES = 32 * 1024 * 1024;
 
 export type Handle = number | string;
 export type Query =
-  "show" | "hooks" | "lineage" | "calls" | "whois" | "grad" | "findings" | "changes" | "memory";
+  | "show"
+  | "hooks"
+  | "lineage"
+  | "calls"
+  | "whois"
+  | "grad"
+  | "findings"
+  | "changes"
+  | "memory"
+  | "layers"
+  | "diff";
 export type Tone = "muted" | "note" | "warning" | "error";
 export type RecordLevel = "off" | "modules" | "values" | "ops";
 
@@ -46,13 +56,18 @@ export type Phase = "before" | "after" | "backward";
 export type BreakpointSpec =
   | { on: "module"; pattern: string; when: Phase; instance?: string }
   | { on: "nan" }
-  | { on: "warning" };
+  | { on: "warning" }
+  | { on: "difference"; file: string };
 
 export interface Settings {
   record: RecordLevel;
   variables: boolean;
   silence: string[];
   breaks: BreakpointSpec[];
+  /** Whether values are recorded, and at every step. */
+  everyStep?: boolean;
+  /** The file to which the run is saved. */
+  saveTo?: string;
 }
 
 /** One rank's part in a comparison. Only the sidecar reads `sample`. */
@@ -137,6 +152,16 @@ export interface Diagram {
   notes: string[];
 }
 
+export interface LayerMap {
+  steps: number[];
+  losses: (number | null)[];
+  rates: (number | null)[];
+  layers: { name: string; type: string; source: Source | null }[];
+  figures: string[];
+  /** Little-endian float32 by figure, layer and step. -1 where there is none. */
+  values: Uint8Array;
+}
+
 /** From a line and column to a line and column. Columns count bytes of UTF-8 from 0. */
 export type SourceSpan = [number, number, number, number];
 
@@ -196,6 +221,7 @@ export interface Methods {
   figures: [Viewed, Figures];
   firstNonFinite: [Viewed, NonFiniteCell | null];
   diagram: [{ frame: number; open: Record<string, boolean> } & Subject, Diagram];
+  layerMap: [{ frame: number } & Subject, LayerMap];
   identify: [{ handle: Handle }, { pattern: string; instance: string }];
   matches: [{ frame: number; breaks: BreakpointSpec[] }, number[]];
   stepModule: [{ frame: number }, null];

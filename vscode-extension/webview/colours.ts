@@ -25,13 +25,13 @@ export class Scale {
 
   constructor(
     readonly range: Range,
-    isImage: boolean,
+    kind?: "grey" | "rising" | "diverging",
   ) {
     const [low, high] = range;
-    const diverges = !isImage && low < 0 && high > 0;
+    const diverges = kind ? kind === "diverging" : low < 0 && high > 0;
     this.ends = diverges ? [-Math.max(-low, high), Math.max(-low, high)] : range;
     const theme = document.body.className.includes("light") ? "light" : "dark";
-    const ramp = RAMPS[isImage ? "grey" : diverges ? theme : "rising"];
+    const ramp = RAMPS[kind === "grey" ? kind : diverges ? theme : "rising"];
     this.table = Array.from({ length: STEPS + 1 }, (_, step) => blend(ramp, step / STEPS));
   }
 

@@ -29,6 +29,16 @@ export function themeColour(name: string): string {
   return getComputedStyle(document.body).getPropertyValue(`--vscode-${name}`);
 }
 
+/** Clears the canvas, and gives a pen that draws in CSS pixels. */
+export function penOf(canvas: HTMLCanvasElement): CanvasRenderingContext2D {
+  canvas.width = canvas.clientWidth * devicePixelRatio;
+  canvas.height = canvas.clientHeight * devicePixelRatio;
+  const pen = canvas.getContext("2d")!;
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = `11px ${themeColour("editor-font-family")}`;
+  return pen;
+}
+
 /** VS Code sets a theme's colours as the root's style. */
 export function onThemeChange(listener: () => void): void {
   new MutationObserver(listener).observe(document.documentElement, { attributeFilter: ["style"] });

@@ -3,7 +3,7 @@ import { classColour, css, INF, NAN, Scale } from "./colours";
 import type { Rgb } from "./colours";
 import { indexOn, indexText, moveCursor } from "./display";
 import type { Display, Surroundings } from "./display";
-import { html, onThemeChange, themeColour } from "./dom";
+import { html, onThemeChange, penOf, themeColour } from "./dom";
 import { coalesced, request } from "./host";
 import { classKeys, markKeys } from "./legend";
 import { clamp } from "./viewport";
@@ -113,7 +113,7 @@ export class Sheet implements Display {
     if (!this.drawn) return;
     const { view, plan, tile } = this.drawn;
     const [rows, columns] = tile.size;
-    const scale = new Scale(view.range ?? tile.scale, plan.mode === "image");
+    const scale = new Scale(view.range ?? tile.scale, plan.mode === "image" ? "grey" : undefined);
     const hasClasses = plan.classes.length > 0 && plan.mode === "heatmap" && !view.range;
     const classes = new Map(plan.classes.map((label) => [label, classColour(label)]));
     const marks = new Set<Rgb>();
@@ -173,13 +173,8 @@ export class Sheet implements Display {
 
   private draw(): void {
     const { plan, viewport, window, tile, grid } = this.drawn!;
-    const { element } = this;
-    element.width = element.clientWidth * devicePixelRatio;
-    element.height = element.clientHeight * devicePixelRatio;
-    const pen = element.getContext("2d")!;
-    pen.scale(devicePixelRatio, devicePixelRatio);
+    const pen = penOf(this.element);
     pen.imageSmoothingEnabled = false;
-    pen.font = `11px ${themeColour("editor-font-family")}`;
     pen.fillStyle = themeColour("descriptionForeground");
     pen.strokeStyle = themeColour("editorWidget-border");
     // The last cell of a row or a column may cover fewer values than the others.

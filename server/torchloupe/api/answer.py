@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import terminal
 from ..inspection import thread_state
+from ..inspection.names.qualified import Name
 from ..inspection.own_thread import read_aside
 from ..inspection.python import errors, scopes
 from ..inspection.python.objects import brief, is_a, is_atom, type_name
@@ -36,7 +37,7 @@ class Answer:
         return dict(json.loads(self._json))
 
     def __repr__(self) -> str:
-        return self._text
+        return terminal.encodable(self._text)
 
     def _repr_html_(self) -> str:
         return self._html
@@ -82,6 +83,9 @@ def _target(scene: Scene, value: object) -> answers.Target:
     name = object_rows.name_of(scene, value)
     if name is not None:
         return answers.Target(str(name), value, name)
+    if type(value) is tuple and len(value) == 2 and all(map(scene.names.best, value)):
+        pair = Name(", ".join(map(scene.names.short, value)))
+        return answers.Target(pair.expression, value, Name(f"({pair})"))
     if is_atom(value) and len(brief(value)) <= 40:
         return answers.Target(brief(value), value)
     return answers.Target(f"the given {'text' if type(value) is str else type_name(value)}", value)

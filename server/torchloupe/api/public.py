@@ -1,12 +1,25 @@
 """The public functions. A query has one here if Python can ask it."""
 
 import sys
+import warnings
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .answer import Answer
 
-__all__ = ["calls", "explain", "findings", "hooks", "lineage", "memory", "record", "show", "whois"]
+__all__ = [
+    "calls",
+    "diff",
+    "explain",
+    "findings",
+    "hooks",
+    "layers",
+    "lineage",
+    "memory",
+    "record",
+    "show",
+    "whois",
+]
 
 
 def show(x: object) -> "Answer":
@@ -27,6 +40,17 @@ def lineage(x: object) -> "Answer":
 def calls(module: object) -> "Answer":
     """A module's recent calls, with what fed each input and what consumed each output."""
     return _ask("calls", module)
+
+
+def layers(model: object) -> "Answer":
+    """Each layer's activations, dead units, gradients and updates, from `record("values")` on."""
+    return _ask("layers", model)
+
+
+def diff(a: object, b: object) -> "Answer":
+    """Two modules' latest calls, layer by layer, after `record("values")`. Or two tensors or state
+    dicts, exactly."""
+    return _ask("diff", (a, b))
 
 
 def whois(x: object) -> "Answer":
@@ -56,7 +80,8 @@ def record(level: str) -> None:
     """Sets what is recorded from now on: "off", "modules", "values" or "ops"."""
     from ..recording.recorder import choose_level
 
-    choose_level(level)
+    if (limit := choose_level(level)) is not None:
+        warnings.warn(f"torchloupe: {limit}", stacklevel=2)
 
 
 def _ask(query: str, *target: object) -> "Answer":

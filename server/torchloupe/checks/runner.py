@@ -12,10 +12,12 @@ from itertools import islice
 from types import ModuleType
 from typing import get_args
 
+from .. import wording
 from ..inspection.python import errors
 from ..inspection.python.objects import is_a
 from ..inspection.python.sources import at_instruction, is_library, is_torch
 from ..inspection.reading import checked, first_line, reason_for
+from ..inspection.tensors import values
 from ..recording.module_values import MAX_MODULES
 from ..recording.record import RECORD
 from . import coverage, crashes, rules
@@ -35,11 +37,18 @@ class CheckResult:
     findings: list[Finding]  # The gravest first, and a cause before its symptoms.
     unchecked: list[str]  # What could not be checked, and why.
     coverage: list[coverage.Coverage]
+    read_all: bool  # Whether each tensor that a rule asked for could be read.
 
 
 def check(context: RuleContext) -> CheckResult:
-    explained = explain(context)
-    others = context.once(_of_rules)
+    with values.noting_unread() as unread:
+        explained = explain(context)
+        others = context.once(_of_rules)
+    for reason, tensors in unread.items():
+        # Without a name, it may be one of the recorder's own summaries.
+        names = [str(name) for name in map(context.snapshot.names.best, tensors.values()) if name]
+        unnamed = wording.counted(len(tensors) - len(names), "unnamed tensor")
+        context.unchecked[f"the values of {wording.listed(names) or unnamed}: {reason}"] = None
     found = [
         *explained,
         *(f for f in others if not any(_restates(context, f, e) for e in explained)),
@@ -56,9 +65,11 @@ def check(context: RuleContext) -> CheckResult:
         context.unchecked[f"NaN and Inf: {skipped:,} tensors were past one stop's limit"] = None
     if len(RECORD.module_values) >= MAX_MODULES:
         context.unchecked[f"the values of layers after the first {MAX_MODULES:,}"] = None
+    if RECORD.limit is not None:
+        context.unchecked[f"some of the past: {RECORD.limit}"] = None
     if context.history.level == "off":
         context.unchecked["hook counts, module calls and former ties: recording is off"] = None
-    return CheckResult(listed, list(context.unchecked), coverage.of(context))
+    return CheckResult(listed, list(context.unchecked), coverage.of(context), not unread)
 
 
 def gravity(severity: str) -> int:

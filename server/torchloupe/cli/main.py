@@ -9,7 +9,7 @@ from ..client import program
 from ..client.dap import DebuggerError
 from ..client.job import Job
 from ..protocol import SidecarError
-from . import progress
+from . import progress, runs
 from .check import check
 from .explain import explanation
 from .options import parse
@@ -17,6 +17,7 @@ from .printer import Printer
 from .screen import write
 
 WRONG_CALL, NEVER_STOPPED, INTERRUPTED = 2, 3, 130
+_WITHOUT_DEBUGGER = {"check": check, "record": runs.record, "diff": runs.diff}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,8 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command == "explain":
         write(explanation(options.rule))
         return 0
-    if options.command == "check":
-        return check(options)
+    if options.command in _WITHOUT_DEBUGGER:
+        return _WITHOUT_DEBUGGER[options.command](options)
     printer = Printer(as_json=options.json, shares_screen=options.command == "run")
     job = Job(
         report=printer.stop,
@@ -78,6 +79,7 @@ def _why_no_stop(job: Job) -> str:
         f"no --break line ran{conditional}" if job.breakpoints else "",
         "no module that was called matched --break-module" if "module" in kinds else "",
         "no NaN or Inf was made" if "nan" in kinds else "",
+        "nothing differed from the recorded run beyond rounding" if "difference" in kinds else "",
         "no rule gave a warning" if "warning" in kinds else "",
     ]
     return ", and ".join(filter(None, reasons)) or "pass --break with a line that runs"

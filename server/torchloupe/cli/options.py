@@ -10,7 +10,9 @@ from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
+from .. import terminal
 from ..client.statements import LineBreak
+from ..comparison.runs.run_file import BadRunFile, RunReader, of_process
 from ..protocol import MAX_MODEL_BREAKPOINTS, PHASES
 from ..queries import QUERIES
 from .explain import rule_with_code
@@ -25,6 +27,8 @@ _TAKE_A_VALUE = {
     "python",
     "steps",
     "ignore",
+    "against",
+    "output",
 } | {name for name, query in QUERIES.items() if query.argument}
 
 
@@ -48,9 +52,32 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         usage="torchloupe check [options] (SCRIPT | -m MODULE) [ARGS...]",
         allow_abbrev=False,
     )
-    check.add_argument("--steps", type=_count, metavar="N", help="end it after N optimizer steps")
     _add_reporting(check)
-    for each in (run, check):
+    record = commands.add_parser(
+        "record",
+        help="run a program and save a few numbers about each layer at each step",
+        usage="torchloupe record -o FILE [options] (SCRIPT | -m MODULE) [ARGS...]",
+        allow_abbrev=False,
+    )
+    record.add_argument(
+        "-o", "--output", required=True, type=_new_file, metavar="FILE", help="such as a.loupe"
+    )
+    diff = commands.add_parser("diff", help="name the first layer and step where two runs part")
+    diff.add_argument("files", metavar="FILE", nargs=2, help="as `record` wrote it")
+    diff.add_argument("--json", action="store_true", help="one JSON object")
+    run.add_argument(
+        "--against",
+        dest="model_breaks",
+        action="append",
+        type=_recorded_run,
+        metavar="FILE",
+        help="stop at the first difference from a recorded run",
+    )
+    for each in (check, record):
+        each.add_argument(
+            "--steps", type=_count, metavar="N", help="end it after N optimizer steps"
+        )
+    for each in (run, check, record):
         each.add_argument(
             "--python", metavar="PATH", help="the program's interpreter; it needs only torch"
         )
@@ -69,13 +96,13 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
     own, rest = _split(arguments)
     given = parser.parse_args(own)
-    if given.command == "explain":
+    if given.command in ("explain", "diff"):
         return given
     if given.command != "attach":
         command = commands.choices[given.command]
         given.program = _program(command, rest)
         given.python = _interpreter(command, given.python)
-    if given.command == "check":
+    if given.command in ("check", "record"):
         return given
     if len(given.model_breaks) > MAX_MODEL_BREAKPOINTS:
         parser.error(f"give at most {MAX_MODEL_BREAKPOINTS} module breakpoints; a glob covers many")
@@ -92,11 +119,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """Our options, and the program with its own, which argparse must not see."""
     words = list(arguments)
-    if words[:1] not in (["run"], ["check"]):
+    if words[:1] not in (["run"], ["check"], ["record"]):
         return words, []
     at = 1
     while at < len(words) and words[at].startswith("-") and words[at] not in ("-m", "--"):
-        at += 2 if words[at].removeprefix("--") in _TAKE_A_VALUE else 1
+        at += 2 if words[at] == "-o" or words[at].removeprefix("--") in _TAKE_A_VALUE else 1
     return words[:at], words[at + (words[at : at + 1] == ["--"]) :]
 
 
@@ -216,6 +243,26 @@ def _module_break(text: str) -> dict[str, str]:
     if not pattern.strip() or when not in PHASES:
         raise _expected(f"PATTERN, or PATTERN:WHEN with one of {', '.join(PHASES)}", text)
     return {"on": "module", "pattern": pattern.strip(), "when": when}
+
+
+def _new_file(path: str) -> str:
+    if os.path.isdir(path) or not os.access(os.path.dirname(path) or ".", os.W_OK):
+        raise _expected("a file in a folder that exists and can be written to", path)
+    if os.path.isfile(path) and os.path.getsize(path):
+        try:
+            RunReader(path)
+        except BadRunFile:  # Such as the script, if the file's name was left out.
+            raise _expected("a new file, or a recorded run to replace", path) from None
+    return path
+
+
+def _recorded_run(path: str) -> dict[str, str]:
+    of_rank = of_process(path, "rank0")
+    try:
+        RunReader(of_rank if os.path.exists(of_rank) else path)
+    except BadRunFile as error:
+        raise argparse.ArgumentTypeError(terminal.printable(str(error))) from None
+    return {"on": "difference", "file": os.path.abspath(path)}
 
 
 def _program(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:

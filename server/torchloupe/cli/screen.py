@@ -11,18 +11,6 @@ from rich.text import Text
 
 from .. import terminal
 
-# For output that is not Unicode, as a pipe on Windows is not.
-_IN_ASCII = {
-    "─": "-",
-    "·": "|",
-    "…": "..",
-    "←": "<-",
-    "→": "->",
-    "×": "x",
-    "μ": "mean",
-    "σ": "std",
-    "⚠": "!",
-}
 _UNLIMITED = 10_000  # A pipe's width, so that `grep` finds a whole sentence.
 _NARROWEST = 40
 _LEAST_ROOM = 24
@@ -61,19 +49,11 @@ class Screen:
 
 def clean(text: str) -> str:
     """As it will be printed, so that it can be measured."""
-    return _encodable(terminal.printable(text))
+    return terminal.encodable(terminal.printable(text))
 
 
 def write(text: str) -> None:
     try:
-        print(_encodable(text), flush=True)
+        print(terminal.encodable(text), flush=True)
     except BrokenPipeError:  # As in `| head`; the program runs on.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _encodable(text: str) -> str:
-    encoding = sys.stdout.encoding or "utf-8"
-    for symbol, plain in _IN_ASCII.items():
-        if not symbol.encode(encoding, "ignore"):
-            text = text.replace(symbol, plain)
-    return text.encode(encoding, "backslashreplace").decode(encoding)

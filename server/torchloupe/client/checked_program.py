@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from . import signals
+from .launch import package_directory
 
 POLL = 0.05  # Seconds.
 _START = Path(__file__).parent.parent / "monitor" / "start.py"
@@ -24,7 +25,7 @@ def run(
     """`command` is the interpreter, then a script or `-m MODULE`. Returns its exit status."""
     with tempfile.TemporaryDirectory(prefix="torchloupe-") as folder:
         path = os.path.join(folder, "looks")
-        given = json.dumps({**settings, "file": path})
+        given = json.dumps({**settings, "file": path, "msgpack": package_directory("msgpack")})
         programs: list[subprocess.Popen[bytes]] = []
         with open(path, "w+b") as looks, signals.passed_on(programs):
             words = [command[0], str(_START), given, *command[1:]]

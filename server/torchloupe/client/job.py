@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .dap import Body
-from .statements import LineBreak, Statement
+from .statements import LineBreak, StatementLines
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Job:
     exits: bool = False  # Whether the program is ended after the last report.
 
     def __post_init__(self) -> None:
-        self.placed: list[tuple[LineBreak, Statement]] = []
+        self.placed: list[tuple[LineBreak, StatementLines]] = []
         self.failure: str | None = None  # Of a breakpoint's condition.
         # Ranks that are compared report in turn, so that the last report is the complete one.
         compares = any(query == "compare" for query, _ in self.queries)

@@ -11,12 +11,12 @@ from .connection import evaluate
 from .dap import Body, DapClient
 from .job import Job
 from .payload import boot_module
-from .statements import LineBreak, Statement, statement_at
+from .statements import LineBreak, StatementLines, statement_at
 
 _MODULE = boot_module("line_breaks")
 
 
-def place(dap: DapClient, job: Job) -> list[tuple[LineBreak, Statement]]:
+def place(dap: DapClient, job: Job) -> list[tuple[LineBreak, StatementLines]]:
     """For the first process. Its children have the same files."""
     placed = []
     for asked in job.breakpoints:

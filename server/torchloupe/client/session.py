@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from ..protocol import SidecarError
+from ..queries import QUERIES
 from . import line_breakpoints, remote
 from .connection import like_python, load_sidecar
 from .dap import Body, DapClient, DebuggerError, Disconnected, begin, set_breakpoints
@@ -89,7 +90,8 @@ class Session:
             job.placed = line_breakpoints.place(self._dap, job)
         try:
             settings = {"record": job.record, "breaks": job.model_breaks, "silence": job.ignored}
-            load_sidecar(self._dap, settings)
+            every_step = any(QUERIES[query].needs_every_step for query, _ in job.queries)
+            load_sidecar(self._dap, {**settings, "everyStep": every_step})
             line_breakpoints.arm(self._dap, job)
         except SidecarError as error:
             self._reporter.unavailable = error

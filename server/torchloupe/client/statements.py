@@ -15,7 +15,7 @@ class LineBreak:
 
 
 @dataclass(frozen=True)
-class Statement:
+class StatementLines:
     """The lines that run as one step: all of a simple statement, or a compound one's header."""
 
     first: int
@@ -24,14 +24,14 @@ class Statement:
     is_part: bool = False  # A later line of a statement, which may belong to a lambda.
 
 
-def statement_at(source: bytes, asked: LineBreak) -> Statement:
+def statement_at(source: bytes, asked: LineBreak) -> StatementLines:
     """The one on that line, or else the next below it."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(source)
     except (SyntaxError, ValueError):  # Python will say so, unless it is newer than ours.
-        return Statement(asked.line, asked.line, is_part=True)
+        return StatementLines(asked.line, asked.line, is_part=True)
     nodes = [node for node in ast.walk(tree) if _runs(node)]
     found = [each for each in map(_lines_of, nodes) if each.last >= asked.line]
     if not found:
@@ -41,7 +41,7 @@ def statement_at(source: bytes, asked: LineBreak) -> Statement:
     nearest = min(found, key=lambda each: each.first)
     starts = {each.lineno for each in ast.walk(tree) if isinstance(each, ast.expr)}
     if nearest.first < asked.line and asked.line in starts:
-        return Statement(asked.line, asked.line, is_part=True)
+        return StatementLines(asked.line, asked.line, is_part=True)
     return nearest
 
 
@@ -54,7 +54,7 @@ def _runs(node: ast.AST) -> bool:
     return isinstance(node, ast.stmt | ast.ExceptHandler | ast.match_case)
 
 
-def _lines_of(node: ast.AST) -> Statement:
+def _lines_of(node: ast.AST) -> StatementLines:
     pending, lines = [node], []
     while pending:
         each = pending.pop()
@@ -63,4 +63,4 @@ def _lines_of(node: ast.AST) -> Statement:
             lines += [each.lineno, each.lineno if is_compound else vars(each)["end_lineno"]]
         blocks = ast.stmt | ast.ExceptHandler | ast.match_case
         pending += [part for part in ast.iter_child_nodes(each) if not isinstance(part, blocks)]
-    return Statement(min(lines), max(lines), isinstance(node, ast.With | ast.AsyncWith))
+    return StatementLines(min(lines), max(lines), isinstance(node, ast.With | ast.AsyncWith))

@@ -1,7 +1,8 @@
 """A small digest of a tensor's values, the same in any process, on any device and in any layout."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -59,19 +60,20 @@ class Fingerprinter:
             if (count := array.numel()) > MAX_ELEMENTS:
                 array = _thinned(array)
                 inexact = f"only {array.numel():,} of its {count:,} elements were read"
-            sums = _sums(array, self._weights_for(array))
+            sums = _sums(array, self._weights_for)
             while batch := list(islice(sums, 64)):
                 digest.update(repr(torch.stack(batch).tolist()).encode())
             fits = array.is_contiguous() or count <= MAX_COPIED
             is_whole = count and fits and values.same_layout and not inexact
-            projection = self._projector.of(array).tolist() if is_whole else None
+            projection = None
+            with suppress(torch.OutOfMemoryError):
+                projection = self._projector.of(array).tolist() if is_whole else None
         return Fingerprint(digest.hexdigest(), inexact, projection)
 
-    def _weights_for(self, array: torch.Tensor) -> torch.Tensor:
-        size = min(_BLOCK, array.numel() * max(1, array.element_size() // 4))
-        known = self._weights.get(array.device)
+    def _weights_for(self, size: int, device: torch.device) -> torch.Tensor:
+        known = self._weights.get(device)
         if known is None or len(known) < size:
-            known = self._weights[array.device] = mixed_integers(size, array.device) | 1
+            known = self._weights[device] = mixed_integers(size, device) | 1
         return known[:size]
 
 
@@ -82,10 +84,14 @@ def _thinned(array: torch.Tensor) -> torch.Tensor:
     return array
 
 
-def _sums(array: torch.Tensor, weights: torch.Tensor) -> Iterator[torch.Tensor]:
-    size = len(weights)
-    buffer, filled = torch.empty_like(weights), 0
-    for flat in blocks.in_index_order(array, 4 * _BLOCK):
+def _sums(
+    array: torch.Tensor, weights_for: Callable[[int, torch.device], torch.Tensor]
+) -> Iterator[torch.Tensor]:
+    size, filled = min(_BLOCK, array.numel() * max(1, array.element_size() // 4)), 0
+    for number, flat in enumerate(blocks.in_index_order(array, 4 * _BLOCK)):
+        if not number:  # The pieces may have left the array's device.
+            weights = weights_for(size, flat.device)
+            buffer = torch.empty_like(weights)
         words = flat.view(_WORDS.get(flat.element_size(), torch.int32))
         # Blocks end at the same elements, however the layout cuts the pieces.
         while count := min(len(words), size - filled):

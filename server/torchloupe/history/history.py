@@ -19,6 +19,7 @@ from ..recording.record import RECORD, Event
 from . import hook_history, run_counts
 from .attribution import Attribution, Timeline, attribute, enclosing
 from .hook_history import HookHistory
+from .layer_history import LayerHistory
 from .op_history import OpHistory
 from .training_history import TrainingHistory
 from .value_history import ValueHistory
@@ -169,6 +170,10 @@ class History:
     @cached_property
     def values(self) -> ValueHistory:
         return ValueHistory(self.snapshot.thread)
+
+    @cached_property
+    def layers(self) -> LayerHistory:
+        return LayerHistory(self.snapshot.thread)
 
     @cached_property
     def steps(self) -> list[tuple[torch.optim.Optimizer, Event]]:

@@ -1,12 +1,16 @@
 """What torch keeps for each thread, and so can only be read on the stopped one."""
 
 import threading
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from . import modes_at_raise, torch_private
+from .devices import access
+from .devices.access import DeviceState
 from .python import errors
 from .reading import Unreadable
 from .tensors.metadata import dtype_name
@@ -25,8 +29,7 @@ class ThreadState:
     running_node: Any = None
     saved_tensor_hooks: tuple[Any, Any] | None = None
     saved_tensor_hooks_unknown: str | None = None
-    capturing: bool = False
-    streams: dict[int, Any] = field(default_factory=dict)
+    devices: DeviceState | None = None
 
 
 def of_this_thread() -> ThreadState:
@@ -35,20 +38,24 @@ def of_this_thread() -> ThreadState:
         pair = torch_private.saved_tensor_hooks()
     except Unreadable as error:
         unknown = str(error)
-    streams = {at: torch.cuda.current_stream(at) for at in torch_private.cuda_devices_in_use()}
-    capturing = bool(streams) and torch.cuda.is_current_stream_capturing()
+    access.begin_stop()
     state = ThreadState(
         ident=threading.get_ident(),
         known=True,
         exits_recorded=modes_at_raise.are_recorded(),
-        next_sequence=torch_private.next_sequence_number(),
-        running_node=torch_private.running_node(),
+        next_sequence=_if_exposed(torch_private.next_sequence_number),
+        running_node=_if_exposed(torch_private.running_node),
         saved_tensor_hooks=pair,
         saved_tensor_hooks_unknown=unknown,
-        capturing=capturing,
-        streams=streams,
+        devices=access.of_this_thread(),
     )
     return _with_modes(state, modes_at_raise.present())
+
+
+def _if_exposed(read: Callable[[], Any]) -> Any:
+    with suppress(Unreadable):
+        return read()
+    return None
 
 
 def at_raise(state: ThreadState, error: BaseException, *, is_past: bool) -> ThreadState:

@@ -1,4 +1,4 @@
-"""What `torchloupe check` does once the program has imported torch.
+"""What `torchloupe check` and `record` do once the program has imported torch.
 
 Each look adds a line of JSON to a file that the command follows, which any child can do as well.
 """
@@ -22,6 +22,7 @@ from ..threads import is_interruption, run_hidden
 
 if TYPE_CHECKING:
     from .looks import Monitor
+    from .run_saving import RunSaver
 
 Look = dict[str, Any]
 _REASONS = {
@@ -34,9 +35,18 @@ _REASONS = {
 
 class Reporter:
     def __init__(self, settings: dict[str, Any], *, late: bool) -> None:
-        self._file, self._steps, self._ignored = (settings[k] for k in ("file", "steps", "ignore"))
+        self._file, self._steps = settings["file"], settings["steps"]
+        self._ignored = settings.get("ignore", ())
         self._has_ended = False
+        self._saver: RunSaver | None = None
+        if "output" in settings:
+            from . import run_saving
+
+            self._saver = run_saving.RunSaver(settings["output"], self._write, spares_earlier=True)
+            RECORD.step_followers = [self._saver.follow]
         recorder.suggest_level("values", late=late)
+        if RECORD.limit is not None and self._saver is not None:
+            self._write({"failure": RECORD.limit})
         RECORD.on_moment = self._at_moment
 
     @cached_property
@@ -66,6 +76,8 @@ class Reporter:
         if not self._has_ended:
             self._has_ended = True
             self._report(_REASONS["end"], lambda: self._monitor.look(stack))
+            if self._saver is not None:
+                self._saver.close()
 
     def at_error(self, error: BaseException) -> None:
         if isinstance(error, Exception):
@@ -74,6 +86,8 @@ class Reporter:
             self.at_end([frame for frame, _ in errors.frames(error)][::-1])
 
     def _report(self, reason: str, look: Callable[[], Look | None]) -> None:
+        if self._saver is not None:  # `record` runs no rules.
+            return
         try:
             found = look()
         except Exception as failure:
@@ -82,6 +96,9 @@ class Reporter:
             found = {"failure": f"could not look {reason}: {reason_for(failure)}"}
         if found is not None:
             process = {"pid": os.getpid(), "rank": distributed.rank(), "reason": reason}
-            # One write, so that lines never mix. A child may outlive the command and its file.
-            with suppress(OSError), open(self._file, "ab", buffering=0) as file:
-                file.write(json.dumps({**found, **process, "steps": RECORD.steps}).encode() + b"\n")
+            self._write({**found, **process, "steps": RECORD.steps})
+
+    def _write(self, line: Look) -> None:
+        # One write, so that lines never mix. A child may outlive the command and its file.
+        with suppress(OSError), open(self._file, "ab", buffering=0) as file:
+            file.write(json.dumps(line).encode() + b"\n")

@@ -1,4 +1,4 @@
-"""The script that `torchloupe check` has the program's interpreter run.
+"""The script that `check` and `record` have the program's interpreter run.
 
 That may have no Torchloupe installed, and `sys.path` must not change, so the package is loaded by
 its path. A spawned child of the program runs this file too, and is given SETTINGS.
@@ -6,8 +6,10 @@ its path. A spawned child of the program runs this file too, and is given SETTIN
 
 import importlib
 import importlib.util
+import json
 import os
 import sys
+from types import ModuleType
 
 
 def _start() -> None:
@@ -19,11 +21,15 @@ def _start() -> None:
         assert spec is not None and spec.loader is not None
         sys.modules["torchloupe"] = package = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(package)
+    # The command's own msgpack, under a name of ours.
+    settings = sys.argv[1] if __name__ == "__main__" else globals()["SETTINGS"]
+    copy = sys.modules.setdefault("torchloupe._msgpack", ModuleType("torchloupe._msgpack"))
+    copy.__path__ = [json.loads(settings)["msgpack"]]
     checking = importlib.import_module("torchloupe.monitor.checking")
     if __name__ == "__main__":
-        checking.run_program(sys.argv[1], sys.argv[2:])
+        checking.run_program(settings, sys.argv[2:])
     else:
-        checking.watch_child(globals()["SETTINGS"])
+        checking.watch_child(settings)
 
 
 _start()

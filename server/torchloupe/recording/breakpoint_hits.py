@@ -33,6 +33,13 @@ class WarningHit:
     roots: Sequence[Any]  # Of the backward that is about to begin, if any.
 
 
-Hit = ModuleHit | NonFiniteHit | WarningHit
+@dataclass(frozen=True, eq=False)
+class DifferenceHit:
+    message: str
+    rows: list[dict[str, Any]]  # The difference, in its JSON form.
+    values: list[tuple[str, Any]]
+
+
+Hit = ModuleHit | NonFiniteHit | WarningHit | DifferenceHit
 
 HITS: dict[int, Hit] = {}  # By the thread's ident.

@@ -31,7 +31,7 @@ class Call:
     __slots__ = (
         *("log", "number", "time", "thread_calls", "parent", "start", "end", "site", "direct"),
         *("args", "kwargs", "output", "grad", "in_backward", "raised", "hooked", "storage"),
-        *("in_function", "sample", "is_training", "mode"),
+        *("in_function", "sample", "is_training", "mode", "entry"),
     )
     log: RunCount
     number: int  # 1 for the module's first call.
@@ -54,6 +54,7 @@ class Call:
     storage: int | None  # Of its output, if a hook saw that.
     sample: Any  # Its CallSample, if values are kept and this call is one of those sampled.
     is_training: bool  # With a sample: whether the outermost call was in train mode with grad on.
+    entry: int  # Its place in the step's record, or -1.
 
 
 class ThreadCalls:

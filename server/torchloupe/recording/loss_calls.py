@@ -10,7 +10,7 @@ from torch.nn import functional
 from ..inspection import torch_private
 from . import summaries
 from .callbacks import Callbacks, guarded
-from .module_calls import calls_of_this_thread
+from .module_calls import calls_of_this_thread, tell
 from .record import RECORD
 from .series import Series, is_sampled
 from .sites import site_outside_torch
@@ -51,6 +51,8 @@ def _begin(name: str, parameters: tuple[str, ...], *arguments: Any) -> LossCall 
             with summaries.Unseen():
                 tensors = ((k, each) for k, each in given.items() if summaries.can_summarise(each))
                 made.summaries = {key: summaries.summary(each) for key, each in tensors}
+    if RECORD.step_recorder is not None and around is None:
+        tell(RECORD.step_recorder.loss_given, name, given.get("target"))
     RECORD.local.is_in_loss = True
     return made
 
@@ -80,4 +82,6 @@ def _callbacks(name: str) -> Callbacks:
     return Callbacks(partial(guarded, _begin, name, parameters), _finish, _leave)
 
 
-INSTRUMENTED = [("torch.nn.functional", name, _callbacks(name)) for name in LOSSES]
+INSTRUMENTED = [
+    ("torch.nn.functional", name, _callbacks(name)) for name in LOSSES if name in vars(functional)
+]

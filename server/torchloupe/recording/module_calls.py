@@ -37,8 +37,8 @@ _graph_task = torch_private.graph_task_id
 _tracing_state = torch_private.tracing_state
 _grad_enabled = torch.is_grad_enabled
 _inference_mode = torch.is_inference_mode_enabled
-_forward_grad_enabled = torch_private.need("_is_fwd_grad_enabled")
-_set_eval_frame = torch_private.need("_dynamo.eval_frame.set_eval_frame")
+_forward_grad_enabled = torch_private.forward_grad_enabled
+_set_eval_frame = torch_private.set_eval_frame
 _CHECKPOINT = os.path.join(TORCH_DIRECTORY, "utils", "checkpoint.py")
 _LOSS = torch.nn.MSELoss.__mro__[1]
 _SEQUENTIAL = torch.nn.Sequential.forward.__code__
@@ -80,6 +80,7 @@ def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call |
         call = Call()
         call.log, call.thread_calls, call.parent = log, thread_calls, thread_calls.current
         call.end = call.output = call.raised = call.hooked = call.storage = call.sample = None
+        call.entry = -1
         x = args[0] if len(args) == 1 else None
         if type(x) is _Tensor and not (_intercepted(x) or _transform_level() or x.is_nested):
             version = None if x.is_inference() else x._version
@@ -119,6 +120,8 @@ def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call |
         return None
     if record.keeps_values and (call.parent is None or call.parent.sample is not None):
         tell(module_values.begin, call, module, args, kwargs)
+    if record.step_recorder is not None and (call.parent is None or call.parent.entry >= 0):
+        tell(record.step_recorder.begins, call, module, args, kwargs)
     if record.call_listener is not None:
         tell(record.call_listener.begins, call, module, args, kwargs)
     return call
@@ -147,6 +150,8 @@ def _finish(call: Call | None, module: Any, result: Any) -> Any:
                 call.storage = torch_private.storage_address(result)
     except Exception:
         call.output = "unknown"
+    if call.entry >= 0 and RECORD.step_recorder is not None:
+        tell(RECORD.step_recorder.ends, call, module, result)
     if call.sample is not None:
         tell(module_values.finish, call, module, result)
         is_model = call.parent is None and not issubclass(type(module), _LOSS)

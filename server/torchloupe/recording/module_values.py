@@ -1,16 +1,11 @@
 """Summaries of what modules take and return. This runs in the program's threads."""
 
 import weakref
-from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
 
-import torch
-from torch import nn
-
 from ..inspection import torch_private
-from ..inspection.python import members
 from . import summaries
 from .call_record import Call
 from .record import RECORD
@@ -24,7 +19,6 @@ MAX_INPUTS = 6
 MAX_SITES = 32
 MAX_EVALUATIONS = 256
 MAX_IN_A_PASS = 2  # Calls of one module, such as a recurrent cell.
-_CHANNELS_FIRST = (nn.Conv1d, nn.ConvTranspose1d, nn.BatchNorm1d, nn.GroupNorm, nn.InstanceNorm1d)
 
 
 def begin(call: Call, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -52,7 +46,7 @@ def begin(call: Call, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     is_first = outermost is not None and outermost.first_layer is None and _has_weights(module)
     if outermost is None or is_first:
         with summaries.Unseen():
-            given = islice(_tensors([*enumerate(args), *kwargs.items()]), MAX_INPUTS)
+            given = islice(summaries.tensors_in([*enumerate(args), *kwargs.items()]), MAX_INPUTS)
             inputs = [(key, meta_of(each), summaries.summary(each)) for key, each in given]
     call.sample = CallSample(call.time, run, RECORD.steps, call.site, training, call.grad, inputs)
     call.sample.outermost = outermost
@@ -64,12 +58,10 @@ def begin(call: Call, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 def finish(call: Call, module: Any, result: Any) -> None:
     with summaries.Unseen():
-        for _, output in islice(_tensors([(0, result)]), 1):
+        for _, output in islice(summaries.tensors_in([(0, result)]), 1):
             call.sample.output = meta_of(output), summaries.summary(output)
             output = summaries.plain(output)
-            is_layer = not torch_private.registry(module, "_modules")
-            if call.is_training and is_layer and output.dim() > 1 and output.is_floating_point():
-                axis = 1 if output.dim() > 3 or issubclass(type(module), _CHANNELS_FIRST) else -1
+            if call.is_training and (axis := summaries.unit_axis(module, output)) is not None:
                 units = RECORD.module_values[id(module)].units
                 units.append((call.sample, axis, summaries.unit_ranges(output, axis)))
                 del units[1 : 1 - MAX_UNIT_SAMPLES]
@@ -96,12 +88,3 @@ def _values_of(module: Any, *, is_outermost: bool) -> ModuleValues | None:
     if id(module) not in known and len(known) < MAX_MODULES + MAX_MODELS * is_outermost:
         known[id(module)] = ModuleValues(weakref.ref(module, partial(known.pop, id(module))))
     return known.get(id(module))
-
-
-def _tensors(items: list[tuple[Any, Any]], depth: int = 0) -> Iterator[tuple[Any, torch.Tensor]]:
-    """Those in a tuple or a dict come under its key."""
-    for key, value in items:
-        if summaries.can_summarise(value):
-            yield key, value
-        elif depth < 2 and (inside := members.contents(value)):
-            yield from _tensors([(key, each) for each in islice(inside, 8)], depth + 1)

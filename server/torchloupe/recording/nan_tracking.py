@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..inspection import torch_private
+from ..inspection.devices import backends
 from ..inspection.tensors import finite
 from ..inspection.torch_private import dispatch
 from .record import RECORD, NanOrigin, Op
@@ -95,9 +96,7 @@ def _running_node() -> tuple[str, int] | None:
 def non_finite(tensor: torch.Tensor) -> str | None:
     if tensor.dtype not in _SUMMABLE or tensor.layout is not torch.strided:
         return None
-    if not tensor.is_cpu and (
-        tensor.is_meta or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
-    ):
+    if not tensor.is_cpu and not backends.takes_ops(tensor):
         return None
     # A storage may have been resized to nothing, as FSDP does, and then a sum would segfault.
     if tensor.is_nested or torch_private.data_pointer(tensor) is None:

@@ -21,7 +21,7 @@ _storage = torch_private.storage_address
 _schemas: dict[int, tuple[Any, dispatch.Schema]] = {}
 
 
-class _RecordingMode(dispatch.Mode):  # type: ignore[no-untyped-call]
+class _RecordingMode(dispatch.Mode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
@@ -124,7 +124,7 @@ def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
 def push_mode(thread_calls: ThreadCalls) -> None:
     """Waits for a moment with no other mode and no backward, either of which would pop ours."""
     if thread_calls.ops is None and not dispatch.depth() and torch_private.graph_task_id() == -1:
-        thread_calls.ops = _RecordingMode()  # type: ignore[no-untyped-call]
+        thread_calls.ops = _RecordingMode()
         dispatch.push(thread_calls.ops)
         RECORD.threads_with_mode[threading.get_ident()] = thread_calls
 

@@ -121,6 +121,7 @@ class NanOrigin:
 class Record:
     def __init__(self) -> None:
         self.level = "off"
+        self.limit: str | None = None  # Why the level is lower than was asked for.
         self.keeps_values = False  # From the level.
         self.late = False  # Whether the program may have used torch before recording began.
         self.chosen_by_program = False  # Then a debugger neither changes the level nor ends it.
@@ -134,9 +135,17 @@ class Record:
         self.on_backward: Callable[[Any], None] | None = None
         self.on_non_finite: Callable[[Op, NanOrigin, Any, Any], None] | None = None
         self.on_moment: Callable[..., None] | None = None  # For monitor/looks.py.
+        # Each is given the StepRecorder when there is one. With any, or if asked, none is sampled.
+        self.step_followers: list[Callable[[Any], None]] = []
+        self.wants_every_step = False
         self.clear()
 
+    @property
+    def keeps_every_step(self) -> bool:
+        return self.wants_every_step or bool(self.step_followers)
+
     def clear(self) -> None:
+        self.step_recorder: Any = None  # At the `values` level.
         self.local = threading.local()
         self.threads: dict[int, ThreadCalls] = {}
         self.logs: dict[int, RunCount] = {}  # By id; an entry goes when its owner does.
@@ -179,4 +188,4 @@ class Record:
 
 
 # The number changes with the attributes of any class here, since another release may share it.
-RECORD = shared("record_3", Record)
+RECORD = shared("record_4", Record)

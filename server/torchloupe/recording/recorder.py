@@ -2,12 +2,16 @@
 
 import sys
 from collections.abc import Iterator
+from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 
+from .. import import_watch
 from ..inspection import modes_at_raise, torch_private
+from ..inspection.devices import backends
 from ..inspection.nn import optimizers
 from ..inspection.python import members, objects
-from ..inspection.tensors import finite, metadata
+from ..inspection.reading import Unreadable
+from ..inspection.tensors import finite, metadata, projection
 from . import (
     constructors,
     hook_firings,
@@ -23,6 +27,7 @@ from . import (
 )
 from .instrument import instrument
 from .record import LEVELS, RECORD
+from .runs.step_recorder import StepRecorder
 
 # Debuggers neither trace nor list "<frozen " files. `warnings` and `logging` step over a file whose
 # name holds "importlib" and "_bootstrap", so that a stacklevel means what it did without our frame.
@@ -45,11 +50,18 @@ _INSTRUMENTED = [
 ]
 
 
-def choose_level(level: str) -> None:
-    """For the program's own call, which outranks a debugger's setting."""
-    _set_level(level, late=torch_private.next_sequence_number() > 0)
+def choose_level(level: str) -> str | None:
+    """For the program's own call, which outranks a debugger's setting. Returns any limit."""
+    if level in LEVELS and RECORD.step_followers:  # A run that is being saved would be lost.
+        level = max(level, "values", key=LEVELS.index)
+    _set_level(level, late=_has_made_nodes())
     record_ops_in_this_thread()
     RECORD.chosen_by_program = True
+    return RECORD.limit
+
+
+def _has_made_nodes() -> bool:
+    return "modules" in torch_private.LACKING or torch_private.next_sequence_number() > 0
 
 
 def suggest_level(level: str, *, late: bool) -> None:
@@ -57,10 +69,11 @@ def suggest_level(level: str, *, late: bool) -> None:
 
     Other threads take up op recording at their next module call or backward.
     """
-    if not RECORD.chosen_by_program:
-        _set_level(level, late=late)
-        if not late:
-            record_ops_in_this_thread()
+    if RECORD.chosen_by_program:
+        level = RECORD.level
+    _set_level(level, late=late)
+    if not late:
+        record_ops_in_this_thread()
 
 
 def record_ops_in_this_thread() -> None:
@@ -71,8 +84,19 @@ def record_ops_in_this_thread() -> None:
 def _set_level(level: str, *, late: bool) -> None:
     if level not in LEVELS:
         raise ValueError(f"the level must be one of {', '.join(LEVELS)}, not {level!r}")
-    if level == RECORD.level:
+    level, RECORD.limit = _supported(level)
+    if level != RECORD.level:
+        _change_level(level, late)
+    if not RECORD.keeps_values:
+        RECORD.step_recorder = None
         return
+    recorder = RECORD.step_recorder = RECORD.step_recorder or StepRecorder()
+    recorder.on_step = recorder.on_entry = None
+    for follow in RECORD.step_followers:
+        follow(recorder)
+
+
+def _change_level(level: str, late: bool) -> None:
     if RECORD.release is not None:
         RECORD.release()
         RECORD.release = None
@@ -85,7 +109,6 @@ def _set_level(level: str, *, late: bool) -> None:
     elif RECORD.level == "off":
         RECORD.late = late
         RECORD.compilations = torch_private.compilations()
-        _hide_helpers()
         RECORD.undo.append(module_calls.watch_threads())
         for module, name, callbacks in _INSTRUMENTED:
             if undo := instrument(module, name, callbacks):
@@ -100,16 +123,32 @@ def _set_level(level: str, *, late: bool) -> None:
             RECORD.release = instrument(*_MODULE_CALL, ops.RELEASE)
 
 
+def _supported(level: str) -> tuple[str, str | None]:
+    """The highest level up to this one that works on this torch, and why it is no higher."""
+    if level != "off" and RECORD.level == "off":
+        try:
+            _hide_helpers()
+        except Unreadable:
+            torch_private.LACKING.setdefault("modules", "way to keep torch.compile out of a frame")
+    for below, each in pairwise(LEVELS[: LEVELS.index(level) + 1]):
+        if lacking := torch_private.LACKING.get(each):
+            version = import_watch.torch_version()
+            return below, f"recording is at `{below}`, since torch {version} has no {lacking}"
+    return level, None
+
+
 def _hide_helpers() -> None:
     """Keeps debuggers and torch.compile out of all that may run in the program's threads."""
     packages = f"{__package__}.", f"{torch_private.__name__}."
     inside = [n for n in list(sys.modules) if n.startswith(packages) and n != __name__]
     for module in (
+        backends,
         objects,
         members,
         optimizers,
         finite,
         metadata,
+        projection,
         modes_at_raise,
         *map(sys.modules.__getitem__, inside),
     ):

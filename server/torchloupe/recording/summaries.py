@@ -5,16 +5,23 @@ temporary is larger than a sample of the tensor, so that a full device does not 
 """
 
 from array import array
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import torch
+from torch import nn
 
 from ..inspection import torch_private
+from ..inspection.devices import backends
+from ..inspection.python import members
 from ..inspection.tensors import metadata
 from ..inspection.torch_private import dispatch, field
 
 SAMPLE = 4096
 MAX_UNITS = 256
+MAX_COUNTED_UNITS = 4096
+_CHANNELS_FIRST = (nn.Conv1d, nn.ConvTranspose1d, nn.BatchNorm1d, nn.GroupNorm, nn.InstanceNorm1d)
 # `low` and `high` are exact; the rest come from a sample. `zeros` and `whole` are the shares that
 # are 0 and that are whole numbers. `spread` is the most that two items along axis 0 differ by.
 # Equal tensors have equal checksums. `size` is the median of the absolute values.
@@ -25,7 +32,7 @@ _GUARDS = (
     dispatch.without_modes,
     torch_private.without_autocast,
 )
-_set_grad_enabled = torch_private.need("_set_grad_enabled")
+_set_grad_enabled = torch_private.set_grad_enabled
 _DTYPES = {  # The others lack the kernels.
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -59,8 +66,7 @@ def can_summarise(tensor: Any) -> bool:
         metadata.is_dense(tensor)
         and (tensor := plain(tensor)).numel() > 0
         and tensor.dtype in _DTYPES
-        and tensor.device.type in ("cpu", "cuda", "mps")
-        and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+        and backends.takes_ops(tensor)
         and _has_its_memory(tensor)
     )
 
@@ -110,12 +116,42 @@ def summary(tensor: torch.Tensor) -> Numbers:
     return kept(torch.stack([*ends, mean, std, *shares, spread, checksum, size]))
 
 
+def unit_axis(module: Any, output: torch.Tensor) -> int | None:
+    """That of the features or channels, if the module has none inside it."""
+    if (
+        torch_private.registry(module, "_modules")
+        or output.dim() < 2
+        or not output.is_floating_point()
+    ):
+        return None
+    return 1 if output.dim() > 3 or issubclass(type(module), _CHANNELS_FIRST) else -1
+
+
+def share_of_zero_units(tensor: torch.Tensor, axis: int) -> torch.Tensor:
+    """Those that are 0 for the whole batch."""
+    low, high = _unit_ranges(tensor, axis, MAX_COUNTED_UNITS)
+    return ((low == 0) & (high == 0)).float().mean()
+
+
 def unit_ranges(tensor: torch.Tensor, axis: int) -> Numbers:
     """The least value of each unit along the axis, then the greatest. Of many, every n-th."""
+    return kept(torch.cat(_unit_ranges(tensor, axis, MAX_UNITS)).float())
+
+
+def _unit_ranges(tensor: torch.Tensor, axis: int, most: int) -> tuple[torch.Tensor, torch.Tensor]:
     units = _once_each(plain(tensor)).movedim(axis, -1)
-    units = units[None, ..., :: -(-units.shape[-1] // MAX_UNITS)]
+    units = units[None, ..., :: -(-units.shape[-1] // most)]
     others = tuple(range(units.dim() - 1))
-    return kept(torch.cat([units.amin(others), units.amax(others)]).float())
+    return units.amin(others), units.amax(others)
+
+
+def tensors_in(items: list[tuple[Any, Any]], depth: int = 0) -> Iterator[tuple[Any, torch.Tensor]]:
+    """Within `Unseen`. Those in a tuple or a dict come under its key."""
+    for key, value in items:
+        if can_summarise(value):
+            yield key, value
+        elif depth < 2 and (inside := members.contents(value)):
+            yield from tensors_in([(key, each) for each in islice(inside, 8)], depth + 1)
 
 
 def sample(tensor: torch.Tensor, most: int = SAMPLE) -> torch.Tensor:

@@ -52,6 +52,7 @@ def _scale(kind: str, scaler: Any, outputs: Any) -> Event | None:
     event = _of_scaler(kind, scaler)
     if event is not None and RECORD.keeps_values:
         tell(step_values.note_loss, (outputs,), event.site)
+        tell(RECORD.step_recorder.backward_begins, (outputs,))
     return event
 
 
@@ -81,6 +82,8 @@ def _backward(kind: str, tensors: Any, *others: Any) -> Event | None:
     roots = tensors if type(tensors) in (tuple, list) else (tensors,)
     if RECORD.keeps_values and not _is_scaled():
         tell(step_values.note_loss, roots, site_outside_torch())
+    if RECORD.step_recorder is not None and not _is_scaled():
+        tell(RECORD.step_recorder.backward_begins, roots)
     if RECORD.on_moment is not None:
         is_whole = others[-1] is None  # With `inputs`, only a part of the graph will run.
         tell(RECORD.on_moment, "backward", roots if is_whole else ())
@@ -138,6 +141,8 @@ def _end(outcome: str, running: _Running | None, first: Any, result: Any = None)
             event.outcome = outcome
             if kind == "backward":
                 event.after = guarded(optimizer_logs.gradients)
+                if RECORD.step_recorder is not None and outcome == "returned":
+                    tell(RECORD.step_recorder.backward_ended)
     return result
 
 
@@ -184,6 +189,8 @@ def _note_step(optimizer: Any) -> None:
                 step_values.after_step, optimizer, _parameters(optimizer), log.runs - 1, event.time
             )
         RECORD.steps += 1
+        if RECORD.step_recorder is not None:
+            tell(RECORD.step_recorder.stepped, optimizer, _parameters(optimizer))
         if RECORD.on_moment is not None:
             tell(RECORD.on_moment, "step")
 

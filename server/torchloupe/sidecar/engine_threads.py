@@ -16,6 +16,7 @@ import torch
 
 from ..inspection import torch_private
 from ..inspection.autograd.graph import history_holder
+from ..inspection.devices import access
 from ..inspection.python import scopes
 from ..inspection.python.objects import is_a
 from ..recording.module_calls import tell
@@ -50,10 +51,10 @@ def waits_for_engine(frame: FrameType) -> bool:
 def _devices(roots: Sequence[Any]) -> set[torch.device]:
     # A subclass may only claim its device, as a fake tensor does.
     found = {root.device for root in roots if type(root) is torch.Tensor and not root.is_cpu}
-    used = torch_private.cuda_devices_in_use()
-    if used and torch.cuda.is_current_stream_capturing():
+    state = access.of_this_thread()
+    if state.capturing or state.failure:
         return set()
-    found.update(torch.device("cuda", at) for at in used)
+    found.update(state.streams)
     return {device for device in found if device.type not in _WITHOUT_THREADS}
 
 

@@ -3,12 +3,13 @@
 import os
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .. import child_errors
+from ..inspection.devices import access
 from ..inspection.nn import distributed
 from ..protocol import SidecarError
 from ..recording.record import LEVELS, RECORD
@@ -71,9 +72,13 @@ class Sidecar:
         with self._stop.evaluating(changes=changes), console_import.importable():
             yield
 
+    def listing(self) -> AbstractContextManager[None]:
+        return self._stop.lock.exclusive(cancel=False) if access.needs_turns() else nullcontext()
+
     def disconnected(self) -> None:
         self._close_transport()
-        self._configure({"record": "off", "variables": False, "breaks": []}, late=True)
+        nothing = {"breaks": [], "everyStep": False, "saveTo": ""}
+        self._configure({"record": "off", "variables": False, **nothing}, late=True)
 
     def _dispatcher(self, send: Callable[[bytes], None]) -> "Dispatcher":
         from .channel.dispatcher import Dispatcher
@@ -83,6 +88,7 @@ class Sidecar:
 
     def _on_configure(self, request: "Request") -> None:
         kinds = {"record": str, "variables": bool, "silence": list, "breaks": list}
+        kinds |= {"everyStep": bool, "saveTo": str}
         given = {name: request.get(name, kind) for name, kind in kinds.items()}
         with self._stop.lock.exclusive(cancel=False):
             self._configure({k: v for k, v in given.items() if v is not None}, late=True)
@@ -90,12 +96,18 @@ class Sidecar:
     def _configure(self, settings: dict[str, Any], late: bool) -> None:
         if settings.get("record", "off") not in LEVELS:
             raise SidecarError(f"The recording level must be one of {', '.join(LEVELS)}.")
+        RECORD.wants_every_step = settings.get("everyStep", RECORD.wants_every_step)
+        if "saveTo" in settings:
+            control.save_run(settings["saveTo"] or None)
         control.configure(settings.get("record"), settings.get("breaks"), late=late)
         if "variables" in settings:
-            variables_pane.enable(settings["variables"] is True)
+            variables_pane.enable(settings["variables"] is True, self._devices)
         if "silence" in settings:
             SILENCED.clear()
             SILENCED.update(map(str, settings["silence"]))
+
+    def _devices(self) -> access.DeviceState:
+        return self._stop.with_captures(access.of_this_thread())
 
     def _close_transport(self) -> None:
         transport, self._transport = self._transport, None
@@ -112,6 +124,7 @@ class Sidecar:
 def status() -> dict[str, Any]:
     return {
         "record": RECORD.level,
+        "limit": RECORD.limit,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "debugpy": debugger.version(),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..comparison import stops
 from ..inspection import thread_state
+from ..inspection.devices.access import DeviceState
 from ..inspection.python import scopes
 from ..inspection.reading import Unreadable, alone, check_cancelled, first_line
 from ..inspection.thread_state import ThreadState
@@ -96,9 +97,7 @@ class StopState:
             raise SidecarError("This thread is running, or is waiting in native code.", "running")
         if frame_id not in self._scenes:
             state = self._state_of(found.thread)
-            # A CUDA call from any thread breaks a capture.
-            capturing = any(each.capturing for each in list(self._threads.values()))
-            state = replace(state, capturing=capturing)
+            state = replace(state, devices=state.devices and self.with_captures(state.devices))
             others = debugger.program_threads() - {state.ident}
             tops = [frame for ident, frame in sys._current_frames().items() if ident in others]
             elsewhere = [frame for top in tops for frame in scopes.stack(top)]
@@ -116,6 +115,11 @@ class StopState:
             scene = Scene(snapshot, lambda text: self._run_code(found, text), SILENCED)
             self._scenes.setdefault(frame_id, scene)
         return self._scenes[frame_id]
+
+    def with_captures(self, devices: DeviceState) -> DeviceState:
+        """A CUDA call from any thread breaks another's capture."""
+        states = (each.devices for each in list(self._threads.values()))
+        return replace(devices, capturing=any(e and e.capturing for e in [devices, *states]))
 
     def _state_of(self, thread: str) -> ThreadState:
         if thread not in self._threads:  # The sidecar arrived during this stop.

@@ -47,5 +47,6 @@ export class BreakpointStore {
 export function titleOf(entry: BreakpointSpec): string {
   if (entry.on === "nan") return "first NaN or Inf";
   if (entry.on === "warning") return "first warning";
+  if (entry.on === "difference") return `first difference from ${entry.file.split(/[\\/]/).at(-1)}`;
   return `${entry.when === "backward" ? "backward of" : entry.when} ${entry.pattern}`;
 }

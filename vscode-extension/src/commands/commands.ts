@@ -14,6 +14,7 @@ import { stopOf } from "./context";
 import type { CommandContext } from "./context";
 import { debugExample } from "./examples";
 import { promptExpression, promptOneOf } from "./prompts";
+import { breakOnDifference, restartWithLevel, saveRun } from "./runCommands";
 import { showStatus } from "./status";
 import { breakOnModule, removeBreakpoint, stepToNextModule } from "./breakpointCommands";
 import { idSubjectOf, subjectOf } from "./subjects";
@@ -30,14 +31,19 @@ const COMMANDS: Record<string, Command> = {
   showMemory: (context) => ask(context, "memory", {}),
   viewTensor: picture("viewer", "grad", "View Tensor"),
   showGraph: picture("graph", "lineage", "Show Lineage Graph"),
+  showLayers,
+  compareModules,
   compareRanks,
   breakOnModule,
   breakOnNan: ({ breakpoints }) => breakpoints.add({ on: "nan" }),
   breakOnWarning: ({ breakpoints }) => breakpoints.add({ on: "warning" }),
+  breakOnDifference,
   removeBreakpoint,
   stepToNextModule,
   resolveId,
-  restartWithOps,
+  restartWithOps: restartWithLevel("ops"),
+  restartWithValues: restartWithLevel("values"),
+  saveRun,
   showStatus,
   debugExample: ({ extension }, name) => debugExample(extension, name),
   pin,
@@ -95,6 +101,32 @@ function picture(kind: PictureKind, offers: Query, title: string): Command {
   };
 }
 
+/** From then on the run records every step, so that the map fills as the program goes on. */
+async function showLayers(context: CommandContext, argument: unknown): Promise<void> {
+  const subject = await subjectOrPrompt(context, argument, "layers", "Show Layers");
+  if (!subject) return;
+  await ask(context, "layers", subject);
+  const stop = stopOf(context.focus);
+  context.pictures.show("layers", subject.target ?? "", new SavedSubject(subject, stop));
+  if (stop.debuggee.overrides.everyStep) return;
+  stop.debuggee.overrides.everyStep = true;
+  await context.debuggees.configure();
+}
+
+/** A keybinding may pass both, with a comma between them. */
+async function compareModules(context: CommandContext, argument: unknown): Promise<void> {
+  if (typeof argument === "string") return ask(context, "diff", { target: argument });
+  const first = await subjectOrPrompt(context, argument, "diff", "Compare");
+  if (!first) return;
+  if (!first.target) throw new Error("This object has no name in this frame. Select another.");
+  const second = await promptExpression(
+    stopOf(context.focus),
+    "diff",
+    `Compare ${first.target} With`,
+  );
+  if (second !== undefined) await ask(context, "diff", { target: `${first.target}, ${second}` });
+}
+
 async function compareRanks(context: CommandContext, argument: unknown): Promise<void> {
   const subject = await subjectOrPrompt(context, argument, "show", "Compare Across Ranks");
   if (!subject) return;
@@ -136,19 +168,4 @@ async function unpin({ panel }: CommandContext, argument: unknown): Promise<void
       ? argument.pin
       : await promptOneOf("Unpin Expression", panel.pinned);
   if (expression !== undefined) await panel.unpin(expression);
-}
-
-async function restartWithOps({ focus, debuggees }: CommandContext): Promise<void> {
-  let session = focus.debuggee?.session;
-  if (!session) throw new Error("No Python program is being debugged. Start one first.");
-  while (session.parentSession && debuggees.find(session.parentSession)) {
-    session = session.parentSession;
-  }
-  if (session.configuration.request !== "launch") {
-    throw new Error(
-      "The debugger attached to this program and cannot restart it. " +
-        'Set torchloupe.record to "ops", which records from that moment on.',
-    );
-  }
-  await debuggees.restart(session, { record: "ops" });
 }

@@ -13,6 +13,7 @@ const DEBUG_TYPES = ["debugpy", "python", ...KERNEL_TYPES];
 const RESUMING = new Set(["continue", "next", "stepIn", "stepOut", "goto"]);
 const WRITING = new Set(["setVariable", "setExpression"]);
 const TIMEOUT_MS = 3000;
+const NEW_SESSION = "";
 
 export interface Activity {
   debuggee: Debuggee;
@@ -80,6 +81,16 @@ export class Debuggees implements vscode.Disposable {
     await vscode.commands.executeCommand("workbench.action.debug.restart", undefined, context);
   }
 
+  /** Starts debugging as F5 does, with settings for that one run. */
+  async start(overrides: Partial<Settings>): Promise<void> {
+    this.nextRun.set(NEW_SESSION, overrides);
+    try {
+      await vscode.commands.executeCommand("workbench.action.debug.start");
+    } finally {
+      this.nextRun.delete(NEW_SESSION);
+    }
+  }
+
   dispose(): void {
     for (const subscription of this.subscriptions) subscription.dispose();
     for (const debuggee of this.bySession.values()) debuggee.end();
@@ -87,7 +98,10 @@ export class Debuggees implements vscode.Disposable {
 
   private track(session: vscode.DebugSession): vscode.DebugAdapterTracker | undefined {
     if (!isDebugged(session)) return undefined;
-    const overrides = this.nextRun.get(session.id) ?? this.find(session.parentSession)?.overrides;
+    const overrides =
+      this.nextRun.get(session.id) ??
+      this.find(session.parentSession)?.overrides ??
+      this.nextRun.get(NEW_SESSION);
     this.nextRun.delete(session.id);
     const debuggee = new Debuggee(session, this.sidecar, overrides);
     this.bySession.set(session.id, debuggee);

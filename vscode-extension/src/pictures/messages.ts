@@ -11,6 +11,7 @@ export const PAGE_METHODS = [
   "figures",
   "firstNonFinite",
   "diagram",
+  "layerMap",
 ] as const;
 export type PageMethod = (typeof PAGE_METHODS)[number];
 

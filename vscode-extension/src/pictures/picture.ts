@@ -10,7 +10,8 @@ import type { Params } from "../protocol";
 import { PAGE_METHODS } from "./messages";
 import type { FromPage, PageMethod, ToPage } from "./messages";
 
-export type PictureKind = "viewer" | "graph";
+const TITLES = { viewer: "", graph: "Lineage of ", layers: "Layers of " };
+export type PictureKind = keyof typeof TITLES;
 
 const GONE = "This object has no name by which to find it at another stop.";
 
@@ -30,7 +31,7 @@ export class Picture implements vscode.Disposable {
     pages: vscode.Uri,
     column: vscode.ViewColumn,
   ) {
-    const title = kind === "viewer" ? name : `Lineage of ${name}`;
+    const title = TITLES[kind] + name;
     const options = { enableScripts: true, enableForms: false, localResourceRoots: [pages] };
     this.panel = vscode.window.createWebviewPanel(`torchloupe.${kind}`, title, column, options);
     this.onDidDispose = this.panel.onDidDispose;
@@ -95,7 +96,7 @@ export class Picture implements vscode.Disposable {
     const params = { ...own, target, handle, frame: stop.frame } as Params<PageMethod>;
     try {
       const result = await stop.request(method, params, this.closing.token);
-      if (!result || !("bytes" in result)) return { result };
+      if (!result || !("values" in result) || Array.isArray(result)) return { result };
       // VS Code sends a plain Uint8Array as bytes, but Node's Buffer as a list in JSON.
       return { result: { ...result, values: new Uint8Array(result.values) } };
     } catch (error) {

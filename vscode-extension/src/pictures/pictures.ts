@@ -4,7 +4,7 @@ import type { SavedSubject } from "../debug/savedSubject";
 import { Picture } from "./picture";
 import type { PictureKind } from "./picture";
 
-/** The open tensor viewers and lineage graphs: one of each for a subject. */
+/** The open tensor viewers, lineage graphs and maps of layers: one of each for a subject. */
 export class Pictures implements vscode.Disposable {
   private readonly open = new Set<Picture>();
 

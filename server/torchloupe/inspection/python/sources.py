@@ -79,6 +79,10 @@ def is_library(file: str) -> bool:
     return installed or file.startswith(_STANDARD_LIBRARY) or is_machinery(file)
 
 
+def is_standard_library(file: str) -> bool:
+    return file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+
+
 def is_torch(file: str) -> bool:
     return file.startswith(TORCH_DIRECTORY)
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .. import torch_private
 from ..nn import modules
 from ..tensors import metadata, values
 from .members import Member, Via
@@ -18,7 +19,7 @@ from .walk import Limits, Walk
 MAX_SEARCHED = 5_000
 MAX_IN_ONE = 1_000
 
-STORAGES = (torch.UntypedStorage, torch.TypedStorage)
+STORAGES = torch_private.STORAGES
 PRINTED_BY_TORCH = (torch.Tensor, nn.Module, *STORAGES)
 _NOT_OPENED = (torch.Tensor, type, ModuleType, FunctionType, FrameType)
 

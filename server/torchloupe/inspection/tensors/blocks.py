@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
+from ..devices.access import computable
 from ..reading import Unreadable, check_cancelled
 from .values import without_repeats
 
@@ -22,7 +23,7 @@ def in_index_order(array: torch.Tensor, size: int) -> Iterator[torch.Tensor]:
     of megabytes over a large tensor.
     """
     buffer = None
-    for piece in _pieces(array, size) if array.numel() else ():
+    for piece in map(computable, _pieces(array, size)) if array.numel() else ():
         check_cancelled()
         count = piece.numel()
         if piece.is_contiguous() and not (piece.is_conj() or piece.is_neg()):
@@ -59,8 +60,6 @@ def as_real(block: torch.Tensor) -> torch.Tensor:
     """As float32 where that is exact, and otherwise as float64. Complex values give magnitudes."""
     if block.dtype is torch.float32 or (block.element_size() < 4 and not block.is_complex()):
         return block.to(torch.float32).resolve_neg()
-    if block.is_mps:  # It has no float64.
-        block = block.cpu()
     if block.is_complex():
         return block.resolve_conj().to(torch.complex128).abs()
     return block.to(torch.float64).resolve_neg()

@@ -25,6 +25,8 @@ def non_finite(block: torch.Tensor) -> str | None:
     """NAN, else INF, else None. Recording calls this in the program's threads, for every op."""
     if math.isfinite(block.sum().item()):
         return None
+    if not block.is_cpu and block.isnan().any():  # Old MPS drops NaN in `min` and `max`.
+        return NAN
     low, high = (bound.item() for bound in torch.aminmax(block))  # The sum may have overflowed.
     return NAN if math.isnan(low) else INF if math.isinf(low) or math.isinf(high) else None
 
@@ -102,7 +104,7 @@ def _first(
     for block in map(_summable, blocks.in_index_order(array, blocks.BLOCK)):
         if (holding is None or non_finite(block) == holding) and (passed := test(block)).any():
             at = int(passed.to(torch.uint8).argmax())
-            return _unravel(offset + at, array.shape), float(block[at])
+            return unravel(offset + at, array.shape), float(block[at])
         offset += len(block)
     return None
 
@@ -111,5 +113,5 @@ def _summable(block: torch.Tensor) -> torch.Tensor:
     return blocks.as_real(block) if block.is_complex() or block.element_size() == 1 else block
 
 
-def _unravel(place: int, sizes: torch.Size) -> list[int]:
+def unravel(place: int, sizes: torch.Size) -> list[int]:
     return [place // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]

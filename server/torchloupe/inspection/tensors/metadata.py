@@ -1,6 +1,7 @@
 """A tensor's metadata. Nothing here reads its values, and nothing changes it."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from ... import wording
 from .. import torch_private
 from ..python.objects import attributes, derives_from, type_name
+from ..reading import Unreadable
 from ..torch_private import TensorBase, field
 
 Shape = tuple[int | str, ...]  # A string stands for a symbolic or ragged size.
@@ -152,8 +154,9 @@ def _traits(tensor: torch.Tensor) -> list[str]:
             traits += [*placements, f"local {wording.shape(shape(local))}"]
     if torch_private.dispatches_to_python(tensor):
         return traits
-    if wrapped := torch_private.functorch_wrapper(tensor):
-        traits.append(f"under {wrapped[0]}")
+    with suppress(Unreadable):  # Its values will say so.
+        if wrapped := torch_private.functorch_wrapper(tensor):
+            traits.append(f"under {wrapped[0]}")
     if field(tensor, "is_nested"):
         traits.append("nested")
     layout = field(tensor, "layout")

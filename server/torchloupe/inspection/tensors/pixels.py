@@ -5,6 +5,7 @@ Every array here comes from `values.reading_values`, and is therefore safe to co
 
 import torch
 
+from ..devices.access import computable
 from ..reading import check_cancelled
 from .blocks import BLOCK, as_real, unexpanded
 from .slicing import AxisIndex, Grid
@@ -52,7 +53,7 @@ def _bounds(view: torch.Tensor, factors: tuple[int, ...]) -> Bounds:
     order = sorted(range(view.dim()), key=view.stride, reverse=True)
     if view.numel() <= BLOCK:
         check_cancelled()
-        low = high = as_real(view)
+        low = high = as_real(computable(view))
         # The outer axis goes first, because torch vectorises that reduction best.
         for axis in order:
             low = _pool(low, axis, factors[axis], greatest=False)

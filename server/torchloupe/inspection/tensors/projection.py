@@ -12,7 +12,7 @@ import torch
 WIDTH = 1021  # Prime, so that an error in one feature never falls into one column.
 SIZE = 32  # Tensors with no more elements than this get their exact distance.
 _LARGEST = 1e15  # Stands in for NaN, Inf and a mask's `finfo.min`, and can be squared.
-_CPU_ROWS, _DEVICE_ROWS = 256, 4096  # At a time: what fits the cache; what bounds the memory.
+_CPU_ROWS, _DEVICE_ROWS = 256, 1024  # At a time: what fits the cache; what bounds the memory.
 _MANY_ROWS = 16
 _MAX_KEPT = 256
 

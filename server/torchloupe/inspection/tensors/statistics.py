@@ -130,8 +130,6 @@ def _compute(values: PlainArray, histogram: bool, span: Span | None = None) -> S
     narrow = once.dtype in FAST_TYPES and once.numel() > SMALL
     moments = _Moments(torch.float32 if narrow else torch.float64)
     for number, block in enumerate(blocks.in_memory_order(once)):
-        if block.is_mps and not narrow:  # It has no float64.
-            block = block.cpu()
         if block.is_complex():
             block = blocks.as_real(block)
         if not moments.add(block, totals):
@@ -225,7 +223,6 @@ class _Moments:
 
 def _add_extreme(block: torch.Tensor, totals: _Totals) -> None:
     """Slowly, for values whose squares or differences do not fit."""
-    block = block.cpu() if block.is_mps else block  # It has no float64.
     offset = 0
     if block.is_floating_point():
         wide = block.to(torch.float64)

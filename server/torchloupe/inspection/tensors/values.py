@@ -3,23 +3,23 @@
 The order of the checks matters: several kinds segfault or hang if an earlier one is skipped.
 """
 
-import time
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 
 from .. import torch_private
+from ..devices import access
 from ..python.objects import attributes, derives_from, type_name
-from ..reading import Unreadable, check_cancelled, first_line
+from ..reading import Unreadable, first_line
 from ..thread_state import ThreadState
 from ..torch_private import TensorBase, field
 
 MAX_CONVERTED = 2**26  # For kinds that must be copied whole before they can be read.
-STREAM_PATIENCE = 5.0
 
+_local = threading.local()
 _SHARD = "of this rank's shard"
 _TERM = "of this rank's term, before the reduction"
 
@@ -38,16 +38,40 @@ def reading_values(tensor: torch.Tensor, thread: ThreadState) -> Iterator[PlainA
     """Within the block, torch's errors become Unreadable, and work goes to the right stream."""
     try:
         plain, caveat = _unwrap(tensor)
-        with _after_pending_work(field(plain, "device"), thread):
-            values = _dense(TensorBase.detach(plain))
+        plain = TensorBase.detach(plain)
+        with access.reading(plain, thread.devices):
+            values = _dense(plain)
+            if (array := access.computable(values.array)) is not values.array:
+                values = replace(values, array=array)
             if caveat is not None:
                 partial = caveat in (_SHARD, _TERM)
                 values = replace(values, caveat=caveat, same_layout=False, partial=partial)
             yield values
-    except (torch.OutOfMemoryError, MemoryError):
-        raise Unreadable("the device has no memory to spare for reading it") from None
-    except (RuntimeError, NotImplementedError) as error:
-        raise Unreadable(f"torch cannot compute on it ({first_line(error)})") from None
+    except (Unreadable, RuntimeError, MemoryError) as error:
+        reason = _reason(error)
+    else:
+        return
+    if (unread := getattr(_local, "unread", None)) is not None:
+        unread.setdefault(reason, {})[id(tensor)] = tensor
+    raise Unreadable(reason)
+
+
+@contextmanager
+def noting_unread() -> Iterator[dict[str, dict[int, torch.Tensor]]]:
+    """By reason and id, the tensors that this thread fails to read within the block."""
+    _local.unread = {}
+    try:
+        yield _local.unread
+    finally:
+        del _local.unread
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Unreadable):
+        return str(error)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return "the device has no memory to spare for reading it"
+    return f"torch cannot compute on it ({first_line(error)})"
 
 
 def within_storage(tensor: torch.Tensor) -> bool:
@@ -172,35 +196,3 @@ def _check_convertible(count: int) -> None:
             f"this kind must be copied to be read, and {count:,} elements are over the limit of "
             f"{MAX_CONVERTED:,}"
         )
-
-
-def _after_pending_work(device: torch.device, thread: ThreadState) -> Any:
-    if device.type in ("cpu", "mps"):
-        return nullcontext()
-    if device.type != "cuda":
-        raise Unreadable(f"reading values on {device.type} could run or change pending work")
-    if thread.capturing:
-        raise Unreadable("a CUDA graph is being captured, and a read would break the capture")
-    if not thread.known:
-        raise Unreadable("the program's CUDA stream is not known, so the values may be unfinished")
-    torch.cuda.set_device(device)
-    stream = thread.streams.get(device.index) or torch.cuda.default_stream(device)
-    # Polling, because a stream that waits for another rank would never synchronise.
-    deadline = time.monotonic() + STREAM_PATIENCE
-    while not stream.query():
-        check_cancelled()
-        if time.monotonic() > deadline:
-            raise Unreadable("its CUDA stream is still busy, perhaps waiting for another rank")
-        time.sleep(0.002)
-    return _on_stream(stream)
-
-
-@contextmanager
-def _on_stream(stream: Any) -> Iterator[None]:
-    """Leaves this thread on the stream's device: going back to device 0, where new threads begin,
-    would create a context there."""
-    torch.cuda.set_stream(stream)
-    try:
-        yield
-    finally:  # A cancelled read may have queued a kernel that nothing waited for.
-        stream.synchronize()

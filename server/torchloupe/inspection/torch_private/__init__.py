@@ -1,6 +1,6 @@
 """The one place that knows torch's private functions and attributes.
 
-Each is looked up when it is used, so a missing one costs a row and says why.
+A missing one never fails an import: it costs a row or a recording level, and says why.
 `tests/inspection/torch_private` holds what is assumed of them.
 """
 

@@ -1,17 +1,26 @@
 """Dispatch modes and operator schemas."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torch.utils._python_dispatch import TorchDispatchMode
+from .lookup import LACKING, private
 
-from .lookup import _C
+depth: Callable[[], int] = private("_len_torch_dispatch_stack", level="ops")
+without_modes: Callable[[], Any] = private("_DisableTorchDispatch", level="values")
+# Unlike `with mode:`, this sets none of the process-wide flags that libraries consult.
+push: Callable[[Any], None] = private("_push_on_torch_dispatch_stack", level="ops")
+_pop = private("_pop_torch_dispatch_stack", level="ops")
+_mode_at = private("_get_dispatch_stack_at", level="ops")
+_INPLACE_VIEW = private("Tag.inplace_view", level="ops")
+_TorchMode: Any = getattr(
+    sys.modules.get("torch.utils._python_dispatch"), "TorchDispatchMode", object
+)
+if _TorchMode is object:
+    LACKING.setdefault("ops", "TorchDispatchMode")
 
-depth: Callable[[], int] = _C._len_torch_dispatch_stack
-without_modes: Callable[[], Any] = _C._DisableTorchDispatch
 
-
-class Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
+class Mode(_TorchMode):  # type: ignore[misc]
     """A mode that torch.compile and higher-order operators tolerate, where this torch lets it."""
 
     supports_higher_order_operators = True
@@ -26,17 +35,12 @@ class Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return False
 
 
-def push(mode: Mode) -> None:
-    """Unlike `with mode:`, this sets none of the process-wide flags that libraries consult."""
-    _C._push_on_torch_dispatch_stack(mode)
-
-
 def top() -> object:
-    return _C._get_dispatch_stack_at(depth() - 1) if depth() else None
+    return _mode_at(depth() - 1) if depth() else None
 
 
 def pop() -> None:
-    _C._pop_torch_dispatch_stack(None)
+    _pop(None)
 
 
 class Schema(NamedTuple):
@@ -55,6 +59,6 @@ def schema_of(operator: Any) -> Schema:
         if argument.alias_info is not None and argument.alias_info.is_write
     ]
     aliases = [each.alias_info for each in schema.returns if each.alias_info is not None]
-    view = any(not alias.is_write for alias in aliases) or _C.Tag.inplace_view in operator.tags
+    view = any(not alias.is_write for alias in aliases) or _INPLACE_VIEW in operator.tags
     namespace, _, name = schema.name.rpartition("::")
     return Schema(name, tuple(written), computes=not view and "c10d" not in namespace)

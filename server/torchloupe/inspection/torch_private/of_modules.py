@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..python.objects import instance_dict, is_a
+from .lookup import LACKING
 
 MODULE_REGISTRIES = ("_modules", "_parameters", "_buffers")
 MODULE_BOOKKEEPING = {
@@ -18,7 +19,10 @@ MODULE_BOOKKEEPING = {
 }
 COMPILED_CHILD = "_orig_mod"
 # The code that torch puts around each optimizer class's `step`, to run its hooks.
-STEP_WRAPPER = torch.optim.Optimizer.profile_hook_step(len).__code__
+_wrap_step = getattr(torch.optim.Optimizer, "profile_hook_step", None)
+STEP_WRAPPER = _wrap_step and _wrap_step(len).__code__
+if STEP_WRAPPER is None:
+    LACKING.setdefault("modules", "Optimizer.profile_hook_step")
 
 
 def registry(owner: object, name: str) -> dict[Any, Any]:

@@ -6,7 +6,11 @@ import torch
 
 from ..python.objects import MISSING, class_attribute
 from ..reading import Unreadable
-from .lookup import _C
+from .lookup import private
+
+# Without these, a node is shown as any other object is.
+_FunctionBase = private("_FunctionBase", otherwise=type("Missing", (), {}))
+_NODE_CLASSES = private("_functions")
 
 
 def is_node(value: object) -> bool:
@@ -15,19 +19,19 @@ def is_node(value: object) -> bool:
 
 def is_node_class(cls: type) -> bool:
     return (
-        issubclass(cls, _C._FunctionBase)
-        or (type(cls) is type and getattr(_C._functions, cls.__name__, None) is cls)
+        issubclass(cls, _FunctionBase)
+        or (type(cls) is type and getattr(_NODE_CLASSES, cls.__name__, None) is cls)
         or (type(cls) is type and cls.__name__ == "CppFunction" and cls.__module__ == "builtins")
     )
 
 
 def is_custom_node(node: object) -> bool:
-    return issubclass(type(node), _C._FunctionBase)
+    return issubclass(type(node), _FunctionBase)
 
 
 def node_field(node: Any, name: str) -> Any:
     """An attribute as torch defines it; a custom Function may have reused the name on its ctx."""
-    cls = _C._FunctionBase if is_custom_node(node) else type(node)
+    cls = _FunctionBase if is_custom_node(node) else type(node)
     descriptor = class_attribute(cls, name)
     if descriptor is MISSING:
         raise Unreadable(f"torch {torch.__version__} does not expose this (no Node.{name})")

@@ -1,13 +1,29 @@
 """Private facts about a tensor."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import torch
 
-from ..python.objects import attributes, instance_dict
+from ..python.objects import attributes, class_attribute, instance_dict
 from ..reading import Unreadable
-from .lookup import _C, TensorBase, need
+from .lookup import TensorBase, need, private, without_torch_function
+
+# Torch has announced the end of the typed one.
+STORAGES = tuple(
+    vars(torch)[name] for name in ("UntypedStorage", "TypedStorage") if name in vars(torch)
+)
+_DISPATCH = "__torch_dispatch__"
+_PYTHON_KEY = private("DispatchKey.Python")
+_dispatch_keys = private("_dispatch_keys")
+_is_wrapped = private("_functorch.is_functorch_wrapped_tensor", level="values")
+_has_storage = private("_has_storage", level="values")
+_storage_address = private("_storage_address", level="values")
+_is_view = private("TensorBase._is_view", otherwise=lambda t: field(t, "_base") is not None)
+_is_zero_tensor = private("TensorBase._is_zerotensor")
+_is_functional = private("torch._is_functional_tensor", level="values")
+_UNINITIALIZED = torch.nn.parameter.UninitializedParameter, torch.nn.parameter.UninitializedBuffer
 
 
 def field(tensor: torch.Tensor, name: str) -> Any:
@@ -16,14 +32,14 @@ def field(tensor: torch.Tensor, name: str) -> Any:
 
 
 def is_uninitialized(tensor: torch.Tensor) -> bool:
-    return issubclass(type(tensor), vars(torch.nn.parameter)["UninitializedTensorMixin"])
+    return issubclass(type(tensor), _UNINITIALIZED)
 
 
 def fix_weakref(tensor: torch.Tensor) -> None:
     """For a tensor found through the collector. Older versions let C++ free one that Python has
     no other reference to, which leaves a broken object and a warning."""
-    with _C.DisableTorchFunction():
-        TensorBase._fix_weakref(tensor)
+    with without_torch_function(), suppress(Unreadable):
+        need("TensorBase._fix_weakref")(tensor)
 
 
 def version(tensor: torch.Tensor) -> int | None:
@@ -36,33 +52,37 @@ def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 def is_view(tensor: torch.Tensor) -> bool:
-    return bool(TensorBase._is_view(tensor))
+    return bool(_is_view(tensor))
 
 
 def dispatches_to_python(tensor: torch.Tensor) -> bool:
-    return bool(need("_dispatch_keys")(tensor).has(_C.DispatchKey.Python))
+    if type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter:
+        return False
+    try:
+        return bool(_dispatch_keys(tensor).has(_PYTHON_KEY))
+    except (Unreadable, TypeError):
+        return class_attribute(type(tensor), _DISPATCH) is not vars(torch.Tensor).get(_DISPATCH)
 
 
 def functorch_wrapper(tensor: torch.Tensor) -> tuple[str, torch.Tensor] | None:
     """The torch.func transform that wraps this tensor, and the tensor inside."""
-    functorch = need("_functorch")
-    if not functorch.is_functorch_wrapped_tensor(tensor):
+    if not _is_wrapped(tensor):
         return None
-    if functorch.is_batchedtensor(tensor):
+    if need("_functorch.is_batchedtensor")(tensor):
         name = "vmap"
     else:
-        name = "grad" if functorch.is_gradtrackingtensor(tensor) else "functionalize"
-    return name, functorch.get_unwrapped(tensor)
+        name = "grad" if need("_functorch.is_gradtrackingtensor")(tensor) else "functionalize"
+    return name, need("_functorch.get_unwrapped")(tensor)
 
 
 def is_functional(tensor: torch.Tensor) -> bool:
-    return bool(torch._is_functional_tensor(tensor))
+    return bool(_is_functional(tensor))
 
 
 def storage_address(tensor: torch.Tensor) -> int | None:
     """Identifies the storage. `untyped_storage()` would raise its use count for good."""
     try:
-        return int(need("_storage_address")(tensor)) if need("_has_storage")(tensor) else None
+        return int(_storage_address(tensor)) if _has_storage(tensor) else None
     except RuntimeError:
         return None
 
@@ -83,7 +103,7 @@ def has_memory(tensor: torch.Tensor) -> bool:
         is_uninitialized(tensor)
         or is_functional(tensor)
         or field(tensor, "is_meta")
-        or TensorBase._is_zerotensor(tensor)
+        or _is_zero_tensor(tensor)
     )
 
 

@@ -1,5 +1,6 @@
 """Arming model breakpoints, and recording what they need. They load only once one is used."""
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,12 @@ from ...recording.record import LEVELS, RECORD
 from .. import engine_threads
 
 if TYPE_CHECKING:
+    from ...monitor.run_saving import RunSaver
     from .model_breakpoints import ModelBreakpoints
 
 _level = "off"  # As the settings have it.
 _loaded: "ModelBreakpoints | None" = None
+_saver: "RunSaver | None" = None
 
 
 def model_breakpoints() -> "ModelBreakpoints":
@@ -36,6 +39,23 @@ def configure(level: str | None, entries: list[Any] | None, *, late: bool) -> No
     _apply(late)
 
 
+def save_run(path: str | None) -> None:
+    """From the next `configure` on."""
+    global _saver
+    if path is None and _saver is not None:
+        _saver.close()
+        _saver = None
+    elif path is not None and _saver is None:
+        from ...monitor.run_saving import RunSaver
+
+        _saver = RunSaver(path, _say, spares_earlier=False)
+
+
+def _say(report: dict[str, Any]) -> None:
+    if "failure" in report:
+        print(f"torchloupe: {report['failure']}", file=sys.stderr)
+
+
 def step_to_next_module() -> None:
     breakpoints = model_breakpoints()
     breakpoints.stepping = breakpoints.has_stepped = True
@@ -57,8 +77,13 @@ def resumed() -> None:
 
 
 def _apply(late: bool) -> None:
-    needed = "off" if _loaded is None else _loaded.level
-    recorder.suggest_level(max(_level, needed, key=LEVELS.index), late=late)
+    followers = [_saver, None if _loaded is None else _loaded.differences]
+    RECORD.step_followers = [each.follow for each in followers if each is not None]
+    needed = [
+        "off" if _loaded is None else _loaded.level,
+        "values" if RECORD.keeps_every_step else "off",
+    ]
+    recorder.suggest_level(max(_level, *needed, key=LEVELS.index), late=late)
     RECORD.on_backward = None if RECORD.level == "off" else _before_backward
     if _loaded is not None:
         _loaded.connect()

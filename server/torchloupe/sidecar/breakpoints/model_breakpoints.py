@@ -21,18 +21,20 @@ from ...inspection.python.objects import class_attribute, instance_dict, is_a
 from ...inspection.python.sources import is_library, is_torch
 from ...protocol import MAX_MODEL_BREAKPOINTS, PHASES, SidecarError
 from ...recording import recorder
-from ...recording.breakpoint_hits import ModuleHit
+from ...recording.breakpoint_hits import DifferenceHit, ModuleHit
 from ...recording.module_calls import calls_of_this_thread, tell
 from ...recording.record import RECORD, Call
 from ..engine_threads import waits_for_engine
 from ..pydevd_private import debugger, suspending
 from ..silenced import SILENCED
 from . import node_hooks, stopping
+from .difference_stops import DifferenceStops
 from .non_finite_stops import NonFiniteStops
 from .patterns import ModuleNames, NamedModule, Pattern
 from .warning_stops import WarningStops
 
 MAX_PATTERN = 1000
+_KINDS = ("module", "nan", "warning", "difference")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class ModelBreakpoints:
         self._names = ModuleNames()
         self._non_finite = NonFiniteStops()
         self._warnings: WarningStops | None = None
+        self.differences: DifferenceStops | None = None
         self._breakpoints: list[_Breakpoint] = []
         self._forwards: dict[Call, FrameType] = {}  # To be shown after they return.
         self._identified: dict[str, weakref.ref[nn.Module]] = {}
@@ -69,6 +72,9 @@ class ModelBreakpoints:
         self._non_finite.armed = any(entry["on"] == "nan" for entry in entries)
         at_warnings = any(entry["on"] == "warning" for entry in entries)
         self._warnings = (self._warnings or WarningStops(SILENCED)) if at_warnings else None
+        path = next((entry["file"] for entry in entries[::-1] if entry["on"] == "difference"), None)
+        if path != (self.differences and self.differences.path):
+            self.differences = path and DifferenceStops(path, self._stop_at_difference)
         self._breakpoints = self._on_modules(entries)
         self._names.reset([each.pattern for each in self._breakpoints])
 
@@ -94,7 +100,9 @@ class ModelBreakpoints:
         ]
 
     def connect(self) -> None:
-        RECORD.call_listener = self if self._breakpoints or self.stepping else None
+        RECORD.call_listener = (
+            self if self._breakpoints or self.stepping or self.differences else None
+        )
         RECORD.on_non_finite = self._non_finite.listener if self._non_finite.armed else None
         RECORD.on_moment = None if self._warnings is None else self._warnings.at_moment
         if RECORD.call_listener is None:
@@ -108,7 +116,7 @@ class ModelBreakpoints:
     def level(self) -> str:
         if self._non_finite.armed:
             return "ops"
-        if self._warnings is not None:
+        if self._warnings is not None or self.differences is not None:
             return "values"
         return "modules" if self._breakpoints or self.has_stepped else "off"
 
@@ -131,6 +139,13 @@ class ModelBreakpoints:
         reason = "function breakpoint" if phase in (entry.phases or ()) else "step"
         stopping.stop_here(ModuleHit(phase, name, call, values), reason, returned)
 
+    def _stop_at_difference(self, hit: DifferenceHit, call: Call | None) -> None:
+        stopping.stop_here(hit, "data breakpoint", self._forwards.get(call) if call else None)
+
+    @property
+    def _may_stop_after_any(self) -> bool:
+        return self.differences is not None and not self.differences.is_over
+
     def _entry(self, call: Call) -> NamedModule:
         """For a call that may have begun before the breakpoints were armed."""
         module = call.log.owner()
@@ -145,7 +160,7 @@ class ModelBreakpoints:
             return
         entry = self._names.entry(module, call, sys._getframe())
         before, after = self._wants(entry, "before"), self._wants(entry, "after")
-        if not (before or after):
+        if not (before or after or self._may_stop_after_any):
             return
         code = _forward_code(module)
         # The forward's frame does not exist yet. A profile function is told when it does.
@@ -168,7 +183,9 @@ class ModelBreakpoints:
             sys.setprofile(None)
         elif event == "call" and call.thread_calls.current is call and _is_code(frame.f_code, code):
             sys.setprofile(None)
-            if self._wants(entry, "after") and stopping.is_users(frame):
+            if (self._wants(entry, "after") or self._may_stop_after_any) and stopping.is_users(
+                frame
+            ):
                 self._forwards[call] = frame
             if self._wants(entry, "before"):
                 self._stop(entry, "before", call, [])
@@ -235,8 +252,10 @@ def _check(entries: Sequence[Any]) -> None:
     if len(entries) > MAX_MODEL_BREAKPOINTS:
         raise SidecarError(f"At most {MAX_MODEL_BREAKPOINTS} model breakpoints can be armed.")
     for entry in entries:
-        if type(entry) is not dict or entry.get("on") not in ("module", "nan", "warning"):
-            raise SidecarError('A model breakpoint is on "module", "nan" or "warning".')
+        if type(entry) is not dict or entry.get("on") not in _KINDS:
+            raise SidecarError(f"A model breakpoint is on one of {', '.join(_KINDS)}.")
+        if entry["on"] == "difference" and not (type(entry.get("file")) is str and entry["file"]):
+            raise SidecarError("A breakpoint on a difference needs the file of a recorded run.")
         if entry["on"] != "module":
             continue
         pattern = entry.get("pattern")

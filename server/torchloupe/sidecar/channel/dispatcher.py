@@ -19,7 +19,7 @@ from .request import Methods, Request
 # Each worker is a thread with a queue, so that no slow request holds up a click.
 _WORKERS = {
     **dict.fromkeys(("figures", "firstNonFinite"), "figures"),
-    **dict.fromkeys(("plan", "tile", "numbers", "cell"), "pictures"),
+    **dict.fromkeys(("plan", "tile", "numbers", "cell", "layerMap"), "pictures"),
     **dict.fromkeys(("diagnostics", "diagram", "finding"), "findings"),
     "hover": "hover",
     "query": "queries",

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ...protocol import SidecarError
-from ...views.pictures import diagram, viewer
+from ...views.pictures import diagram, layer_map, viewer
 from ...views.scene import Scene
 from .request import Methods, Request
 
@@ -58,6 +58,11 @@ def _diagram(request: Request) -> Any:
     return diagram.diagram(*_subject(request), request.get("open", dict) or {})
 
 
+def _layer_map(request: Request) -> Any:
+    scene, _, model = _subject(request)
+    return layer_map.layer_map(scene, model)
+
+
 METHODS: Methods = {
     "plan": lambda request: viewer.plan(*_view(request)),
     "tile": _tile,
@@ -66,4 +71,5 @@ METHODS: Methods = {
     "figures": _figures,
     "firstNonFinite": lambda request: viewer.first_non_finite(*_view(request)),
     "diagram": _diagram,
+    "layerMap": _layer_map,
 }

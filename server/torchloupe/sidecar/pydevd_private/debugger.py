@@ -14,6 +14,7 @@ _EVALUATIONS = {
     "internal_change_variable_json": True,
     "internal_set_expression_json": True,
 }
+_LISTING = "internal_get_variable_json"
 
 
 class Observer(Protocol):
@@ -25,6 +26,9 @@ class Observer(Protocol):
 
     def evaluating(self, *, changes: bool) -> AbstractContextManager[None]:
         """Around the user's own evaluation."""
+
+    def listing(self) -> AbstractContextManager[None]:
+        """Around a request of the Variables pane, which runs the program's properties."""
 
     def disconnected(self) -> None: ...
 
@@ -62,7 +66,12 @@ def observe(observer: Observer) -> None:
             untrack(tracker)
 
     def on_run(command: Any, debugger: Any) -> None:
-        changes = _EVALUATIONS.get(getattr(command.method, "__name__", ""))
+        name = getattr(command.method, "__name__", "")
+        if name == _LISTING:
+            with observer.listing():
+                run(command, debugger)
+            return
+        changes = _EVALUATIONS.get(name)
         arguments = command.args[0].arguments if changes is not None else None
         # An evaluation without a frame is a client's own, and may be waiting for a read.
         if changes is None or (not changes and arguments.frameId is None):  # type: ignore[union-attr]

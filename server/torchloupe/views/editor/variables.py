@@ -1,7 +1,7 @@
 """The lines and children of torch's objects in the debugger's own Variables and Watch panes.
 
-The stock panes call `repr` and read every property. These read metadata, and the values of small
-tensors on the CPU.
+The stock panes call `repr` and read every property. These read metadata, and of a large tensor
+only the values at its ends.
 """
 
 from collections.abc import Callable
@@ -17,13 +17,13 @@ from ... import wording
 from ...inspection import torch_private
 from ...inspection.autograd import saved
 from ...inspection.autograd.graph import Walker
+from ...inspection.devices import backends
 from ...inspection.nn import modules, optimizers
 from ...inspection.python import members, objects, unsafe_repr
 from ...inspection.python.members import Member, Via
 from ...inspection.python.objects import class_attribute, is_a, type_name
 from ...inspection.reading import Unreadable, reason_for
 from ...inspection.tensors import metadata, statistics
-from ...inspection.tensors.values import within_storage
 from ...inspection.thread_state import ThreadState
 from ...terminal import printable
 from ..rows.values.tensor_text import nested_text, statistics_text
@@ -38,6 +38,7 @@ _METADATA = frozenset(
     | {"is_quantized", "is_sparse", "is_sparse_csr", "_version", "_base"}
     | {"_backward_hooks", "_post_accumulate_grad_hooks"}
 )
+_UNKNOWN = ThreadState()
 _NOT_RUN = "not read: reading it could change the program; use Add to Watch"
 
 
@@ -59,19 +60,21 @@ class Child(NamedTuple):
     expression: Callable[[str], str] | None = None  # From its parent's.
 
 
-def line(value: Any, *, nested: bool = False, prefer_repr: bool = False) -> str | None:
+def line(
+    value: Any, thread: ThreadState = _UNKNOWN, *, nested: bool = False, prefer_repr: bool = False
+) -> str | None:
     """None where the object's own `repr` serves. `prefer_repr` is for the console and for copying,
     where people expect that text; `nested` is for an item in a container's line."""
     try:
-        text = _line(value, nested, prefer_repr)
+        text = _line(value, thread, nested, prefer_repr)
     except Exception as error:
         text = f"{type_name(value)}: {reason_for(error)}"
     return text and printable(text)
 
 
-def children(value: Any) -> list[Child]:
+def children(value: Any, thread: ThreadState = _UNKNOWN) -> list[Child]:
     try:
-        found = _children(value)
+        found = _children(value, thread)
     except Exception as error:
         return [Child("unreadable", Note(reason_for(error)))]
     if len(found) > MAX_CHILDREN:
@@ -80,7 +83,7 @@ def children(value: Any) -> list[Child]:
     return found
 
 
-def _line(value: Any, nested: bool, prefer_repr: bool) -> str | None:
+def _line(value: Any, thread: ThreadState, nested: bool, prefer_repr: bool) -> str | None:
     if type(value) is Attributes:
         return ""
     if torch_private.is_node(value):
@@ -88,7 +91,9 @@ def _line(value: Any, nested: bool, prefer_repr: bool) -> str | None:
     if prefer_repr and not unsafe_repr.search(value)[1]:
         return None
     if is_a(value, torch.Tensor):
-        return _tensor_line(value, nested)
+        # On a device that is unknown to us, such as XLA, nothing is shown but by torch itself.
+        is_foreign = metadata.is_dense(value) and backends.of(value) is None
+        return None if is_foreign else _tensor_line(value, thread, nested)
     if is_a(value, nn.Module):
         return modules.title(value) if nested else _module_line(value)
     if is_a(value, torch.optim.Optimizer):
@@ -98,22 +103,21 @@ def _line(value: Any, nested: bool, prefer_repr: bool) -> str | None:
         return f"{type_name(value)} of {wording.byte_size(size)} on {device}"
     holds, hazard = unsafe_repr.search(value)
     replaced = hazard or (holds and _lists_all(value))
-    return _safe_repr(value, 1 if nested else 2) if replaced else None
+    return _safe_repr(value, 1 if nested else 2, thread) if replaced else None
 
 
-def _tensor_line(tensor: torch.Tensor, nested: bool) -> str:
+def _tensor_line(tensor: torch.Tensor, thread: ThreadState, nested: bool) -> str:
     info = metadata.describe(tensor)
     count = metadata.element_count(info.shape)
-    if count is None or count > (INLINE if nested else SMALL) or info.device != "cpu":
-        freed = not nested and metadata.is_dense(tensor) and not within_storage(tensor)
-        return wording.spaced(info.heading, freed and "no values: its storage was freed or shrunk")
+    if count is None or (nested and count > INLINE):
+        return info.heading
     text = ""
     try:
-        if 0 < count <= INLINE and metadata.is_dense(tensor):
-            text = nested_text(statistics.preview(tensor, ThreadState()))
+        if count and metadata.is_dense(tensor) and not INLINE < count <= SMALL:
+            text = nested_text(statistics.preview(tensor, thread))
             text = text if info.shape else f"= {text}"
-        elif not nested:
-            text = statistics_text(statistics.statistics(tensor, ThreadState()), info)
+        elif not nested and count <= SMALL:
+            text = statistics_text(statistics.statistics(tensor, thread), info)
     except Unreadable as reason:
         text = "" if nested else f"no values: {reason}"
     return f"{info.heading} {text}".strip() if nested else wording.spaced(info.heading, text)
@@ -157,10 +161,10 @@ def _lists_all(value: object) -> bool:
     return generated or objects.defines(value, "_fields")
 
 
-def _safe_repr(value: Any, depth: int) -> str:
+def _safe_repr(value: Any, depth: int, thread: ThreadState = _UNKNOWN) -> str:
     """`Batch(x=f32[8, 3], y=i64[8])`."""
     if issubclass(type(value), unsafe_repr.PRINTED_BY_TORCH):
-        return _line(value, True, False) or ""
+        return _line(value, thread, True, False) or type_name(value)
     if type(value) is MethodType:
         function = value.__func__
         name = function.__qualname__ if type(function) is FunctionType else type_name(function)
@@ -169,25 +173,25 @@ def _safe_repr(value: Any, depth: int) -> str:
         return objects.brief(value)
     is_container = members.contents(value) is not None
     held = members.items(value, 0, 13) if is_container else members.members(value, atoms=True)
-    parts = [_part(value, member, depth) for member in islice(held, 13)]
+    parts = [_part(value, member, depth, thread) for member in islice(held, 13)]
     inside = ", ".join(parts[:12] + ["…"] * (len(parts) > 12))
     brackets = {id(list): "[]", id(tuple): "()", id(dict): "{}"}.get(id(type(value)))
     return f"{brackets[0]}{inside}{brackets[1]}" if brackets else f"{type_name(value)}({inside})"
 
 
-def _part(owner: object, member: Member, depth: int) -> str:
-    text = _safe_repr(member.value, depth - 1)
+def _part(owner: object, member: Member, depth: int, thread: ThreadState) -> str:
+    text = _safe_repr(member.value, depth - 1, thread)
     if member.via is Via.KEY:
         return f"{_safe_repr(member.key, 0)}: {text}"
     name = members.extend("", owner, member)
     return f"{name[1:]}={text}" if name.startswith(".") else text
 
 
-def _children(value: Any) -> list[Child]:
+def _children(value: Any, thread: ThreadState) -> list[Child]:
     if type(value) is Attributes:
         return _raw(value.owner)
     if is_a(value, torch.Tensor):
-        own = _tensor_children(value)
+        own = _tensor_children(value, thread)
     elif is_a(value, nn.Module):
         own = _module_children(value)
     elif torch_private.is_node(value):
@@ -204,7 +208,7 @@ def _children(value: Any) -> list[Child]:
     return [*own, *stored, Child("raw attributes", Attributes(value), lambda at: at)]
 
 
-def _tensor_children(tensor: torch.Tensor) -> list[Child]:
+def _tensor_children(tensor: torch.Tensor, thread: ThreadState) -> list[Child]:
     info = metadata.describe(tensor)
     found: list[tuple[str, Any]] = [
         ("shape", Note(wording.shape(info.shape))),
@@ -221,14 +225,12 @@ def _tensor_children(tensor: torch.Tensor) -> list[Child]:
     if layout := metadata.strides(tensor):
         found.append(("stride()", layout[0]))
     named = [_attribute(name, value) for name, value in found]
-    return [*named[:3], Child("values", _values(tensor, info.device)), *named[3:]]
+    return [*named[:3], Child("values", _values(tensor, thread)), *named[3:]]
 
 
-def _values(tensor: torch.Tensor, device: str) -> Note:
-    if device not in ("cpu", "meta"):
-        return Note("not read: that would wait for the device; see the Torchloupe view")
+def _values(tensor: torch.Tensor, thread: ThreadState) -> Note:
     try:
-        return Note(nested_text(statistics.preview(tensor, ThreadState())))
+        return Note(nested_text(statistics.preview(tensor, thread)))
     except Unreadable as reason:
         return Note(f"none: {reason}")
 

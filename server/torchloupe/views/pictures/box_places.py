@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ...history import build_sites
 from ...history.attribution import enclosing
 from ...history.history import source_of
 from ...inspection.python import callables
 from ...inspection.python.objects import class_attribute
 from ...inspection.python.sources import Source, is_library, is_torch
 from ...recording.call_record import Call
+from ..rows import layer_rows
 from ..scene import Scene
 
 
@@ -17,8 +17,7 @@ def of_call(call: Call) -> list[dict[str, Any]]:
     calls = [source_of(each.site) for each in enclosing(call)]
     places = {"called": next((each for each in calls if not is_torch(each.file)), None)}
     if (module := call.log.owner()) is not None:
-        built = map(source_of, build_sites.built_at(module))
-        places["built"] = next((each for each in built if not is_torch(each.file)), None)
+        places["built"] = layer_rows.built_at(module)
         places["defined"] = callables.definition(class_attribute(type(module), "forward"))
     own = next((each for each in calls if not is_library(each.file)), None)
     places["in your code"] = None if own == places["called"] else own

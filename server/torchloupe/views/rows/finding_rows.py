@@ -20,6 +20,7 @@ from .row import Row, error, fact, note, paged
 from .values import object_rows
 
 _LABEL = "Findings"
+_UNREAD = "some tensors could not be read"
 
 
 def section(scene: Scene) -> Row:
@@ -27,8 +28,10 @@ def section(scene: Scene) -> Row:
 
     def finish(_: Row) -> Row:
         found = listed(scene)
-        if not found:
+        if not found and result(scene).read_all:
             return Row("nothing", _LABEL)
+        if not found:
+            return Row("section", _LABEL, _UNREAD, children=lambda: rows(scene), tone="muted")
         gravest = found[0].severity
         return Row(
             "section",
@@ -63,7 +66,8 @@ def _no_findings(report: runner.CheckResult) -> Row:
     below = [note("Checked", checked)] if checked else []
     lacking = (each for each in report.coverage if not each.is_checked)
     below += [note("Not checked", f"{each.subject}, which takes {each.lack}") for each in lacking]
-    return replace(note("No findings"), children=lambda: below, open=True)
+    label = "No findings" if report.read_all else "Nothing found in what could be read"
+    return replace(note(label), children=lambda: below, open=True)
 
 
 def crash(scene: Scene) -> list[Row]:

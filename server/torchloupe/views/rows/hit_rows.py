@@ -2,9 +2,17 @@
 
 from ...history.history import source_of
 from ...inspection.python.sources import Source
-from ...recording.breakpoint_hits import HITS, Hit, ModuleHit, NonFiniteHit, WarningHit
+from ...recording.breakpoint_hits import (
+    HITS,
+    DifferenceHit,
+    Hit,
+    ModuleHit,
+    NonFiniteHit,
+    WarningHit,
+)
 from ...recording.record import Op
 from ..scene import Scene
+from . import diff_rows
 from .row import Row, fact, paged
 from .values import object_rows
 
@@ -23,6 +31,8 @@ def rows(scene: Scene) -> list[Row]:
     if isinstance(hit, ModuleHit):
         data = {"when": hit.moment, "module": hit.name, "call": hit.call.number}
         source, facts = scene.history.call_site(hit.call), []
+    elif isinstance(hit, DifferenceHit):
+        data, source, facts = {}, None, list(map(diff_rows.from_json, hit.rows))
     else:
         data = {"value": hit.value, "op": hit.op and hit.op.name, "node": hit.node}
         source, facts = source_of(hit.op.site) if hit.op else None, _origin_rows(scene, hit)
@@ -40,7 +50,7 @@ def rows(scene: Scene) -> list[Row]:
 def reason(hit: Hit) -> str:
     if isinstance(hit, ModuleHit):
         return f"{_MOMENTS[hit.moment]} {hit.name}"
-    if isinstance(hit, WarningHit):
+    if isinstance(hit, WarningHit | DifferenceHit):
         return hit.message
     return _place(hit) + (hit.why and f": {hit.why}")
 

@@ -8,6 +8,7 @@ import torch
 from ... import wording
 from ...comparison.stops import Readings
 from ...inspection.autograd.graph import Graph, Node
+from ...inspection.devices import backends
 from ...inspection.names.variable_paths import Role, VariablePath
 from ...inspection.reading import checked
 from ...inspection.tensors import memory_use, metadata
@@ -137,8 +138,8 @@ def _sized(made: Row, size: int, device: str, growth: int | None = None) -> Row:
 
 def _allocator(device: str) -> str:
     """The difference is what only C++ holds, such as workspaces and DDP's buckets."""
-    if not device.startswith("cuda") or not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    backend = backends.BACKENDS.get(device.partition(":")[0])
+    if not (sizes := backend and backend.allocated(torch.device(device))):
         return ""
-    used = wording.byte_size(torch.cuda.memory_allocated(device))
-    reserved = wording.byte_size(torch.cuda.memory_reserved(device))
+    used, reserved = map(wording.byte_size, sizes)
     return f"torch has allocated {used} of {reserved} reserved"

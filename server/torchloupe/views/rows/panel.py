@@ -16,9 +16,10 @@ from ...inspection.python.members import Via
 from ...inspection.python.objects import is_a, is_atom
 from ...inspection.python.scopes import is_ipython_history
 from ...inspection.python.sources import is_library
+from ...recording.record import RECORD
 from ..scene import Scene
 from . import finding_rows, id_rows, location_rows
-from .row import Row, guarded_list, paged, section
+from .row import Row, guarded_list, note, paged, section
 from .values import kinds, object_rows
 
 SPREAD_OUT = 6  # A member that holds more than this many of a kind gets one row.
@@ -54,7 +55,8 @@ def rows(scene: Scene) -> list[Row]:
     inside_something = scene.snapshot.thread.running_node is not None or scene.history.open_calls
     context = guarded_list("Where am I", lambda: location_rows.rows(scene))
     matters = sections or inside_something or any(row.open for row in context)
-    return [*(context if matters else []), finding_rows.section(scene), *sections]
+    limit = [note("This torch is not fully supported", RECORD.limit)] if RECORD.limit else []
+    return [*limit, *(context if matters else []), finding_rows.section(scene), *sections]
 
 
 def _entries_by_section(variables: dict[str, Any], in_library: bool) -> dict[str, list[_Entry]]:

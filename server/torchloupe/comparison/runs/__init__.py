@@ -1,0 +1,1 @@
+"""Two runs, or two calls, layer by layer. Nothing here imports torch."""
