@@ -150,3 +150,19 @@ def test_what_cannot_be_compared_is_never_called_the_same():
     with_bias, without = sample(nn.Linear(1, 1)), sample(nn.Linear(1, 1, bias=False))
     assert "bias  absent on rank 1" in text(compare(with_bias, without))
     assert compare({"items": 3})[0]["kind"] == "error"
+
+
+def test_each_rank_records_a_file_of_its_own(tmp_path):
+    program = [*torchrun(tmp_path), PROGRAMS / "ddp.py", tmp_path / "store"]
+    environment = {**os.environ, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    done = run_cli("record", "-o", tmp_path / "a.loupe", *program, env=environment)
+    files = sorted(tmp_path.glob("*.loupe"))
+    assert [file.name for file in files] == ["a.rank0.loupe", "a.rank1.loupe"], done.err
+    assert "its input differs" in run_cli("diff", *files).out
+
+
+def test_exit_waits_for_every_rank(tmp_path):
+    program = [*breaks(PROGRAMS / "ddp.py"), *torchrun(tmp_path), PROGRAMS / "ddp.py"]
+    environment = {**os.environ, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    done = run_cli("run", "--json", "--exit", *program, tmp_path / "store", env=environment)
+    assert (done.status, sorted(stop["rank"] for stop in done.stops)) == (0, [0, 1])

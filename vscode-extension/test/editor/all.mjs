@@ -8,6 +8,7 @@ import { extension } from "../../scripts/paths.mjs";
 import { launchEditor } from "./launch.mjs";
 import { assorted } from "./suites/assorted.mjs";
 import { commands } from "./suites/commands.mjs";
+import { comparing } from "./suites/comparing.mjs";
 import { coreCases } from "./suites/coreCases.mjs";
 import { crash } from "./suites/crash.mjs";
 import { defaultLayout } from "./suites/defaultLayout.mjs";
@@ -36,6 +37,7 @@ const SUITES = {
   pictures,
   trueValues,
   stopping,
+  comparing,
   tracking,
   notebook,
   ranks,

@@ -51,7 +51,11 @@ def verdict(comparison: RunComparison, has_steps: bool) -> JsonRow:
         word, label, detail = "unknown", "Nothing was compared", "no layer has a partner"
     elif (cause := comparison.cause) is not None:
         step = f" in step {cause.pair.steps[0].number}" * has_steps
-        word, label, detail = "differs", f"{both} part at {_name(comparison, cause)}{step}", ""
+        word, label, detail = (
+            "differs",
+            f"{both} part at {_name(_layers(comparison, cause)[0])}{step}",
+            "",
+        )
     elif comparison.is_over:
         word, label = "differs", f"{both} drift apart from rounding, with no jump at any layer"
         detail = f"after {wording.counted(comparison.steps, 'step')}, {largest}"
@@ -76,22 +80,25 @@ def difference(
     has_steps: bool,
     *,
     why: bool = True,
+    named_by: int = 0,
 ) -> JsonRow:
-    """`role` is `cause`, `rounding` or `affected`."""
+    """`role` is `cause`, `rounding` or `affected`. `named_by` is 1 for the second run's names."""
     entry, step = found.pair.entries[0], found.pair.steps[0].number
     phase = "forward" if found.is_between_layers else _PHASES.get(entry.kind, entry.kind)
     error = found.error if found.error is not None and math.isfinite(found.error) else None
-    size = "in shape" if found.error is None else f"by {wording.number(found.error, 2)}"
-    rounding = ", which rounding explains" * (role == "rounding")
-    detail = wording.spaced(
-        f"step {step}" * has_steps, f"{_what(comparison, found)} differs {size}{rounding}"
+    size = (
+        "in shape" if found.error is None else f"(relative error {wording.number(found.error, 2)})"
     )
+    rounding = ", which rounding explains" * (role == "rounding")
+    what = f"{_what(comparison, found)} differs {size}{rounding}"
+    detail = wording.spaced(f"step {step}" * has_steps, what)
     reasons = causes.of(comparison, found) if why and role == "cause" else []
     if why and role == "cause" and phase == "forward" and entry.kind != "loss":
         same = "the same" if found.was_exact else "nearly the same"
         if not any(each.startswith("it was given") for each in reasons):
             reasons.append(f"it had {same} input and weights")
-    name, layers = _name(comparison, found), _layers(comparison, found)
+    layers = _layers(comparison, found)[:: -1 if named_by else 1]
+    name = _name(layers[0])
     data = {"name": name, "phase": phase, "step": step, "error": error, "role": role}
     data |= {"key": entry.key, "other": layers[1] and layers[1].name, "reasons": reasons}
     below = [row("value", "why", each) for each in reasons]
@@ -122,8 +129,7 @@ def _layers(comparison: RunComparison, found: EntryDifference) -> list[Layer | N
     return [None if each.layer == NO_LAYER else run[each.layer] for run, each in runs]
 
 
-def _name(comparison: RunComparison, found: EntryDifference) -> str:
-    layer = _layers(comparison, found)[0]
+def _name(layer: Layer | None) -> str:
     return "the loss" if layer is None else layer.name
 
 

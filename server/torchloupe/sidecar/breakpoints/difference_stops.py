@@ -48,10 +48,13 @@ class DifferenceStops:
             comparison.add_entry(partner, place)
         if comparison.cause is not None:
             self.is_over = True
-            row = difference_report.difference(comparison, comparison.cause, "cause", True)
-            message = f"{row['data']['other'] or row['label']}, {row['detail'].replace('  ', ': ')}"
+            row = difference_report.difference(
+                comparison, comparison.cause, "cause", True, named_by=1
+            )
+            message = f"{row['label']}, {row['detail'].replace('  ', ': ')}"
             has_returned = entry.kind == "output"
-            values = [*(_arguments() if has_returned else []), (entry.kind, tensor)]
+            label = entry.key if entry.kind in ("weights", "update") else entry.kind
+            values = [*(_arguments() if has_returned else []), (label, tensor)]
             self._stop(DifferenceHit(message, [row], values), call if has_returned else None)
 
     def _begin(self, step: StepRecord) -> None:

@@ -85,7 +85,10 @@ def _flat(state: dict[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, 
 def _of_states(
     scene: Scene, first: dict[str, Any], second: dict[str, Any], names: list[str]
 ) -> list[Row]:
-    partners = elementwise.matching_keys(first, second)
+    partners, notes = elementwise.matching_keys(first, second), []
+    if not partners and list(map(_shape, first.values())) == list(map(_shape, second.values())):
+        partners = dict(zip(first, second, strict=True))
+        notes.append(note("Matched by order and shape", "they share no key"))
     compared = (
         _of_values(scene, key, (first[key], second[partners[key]])) for key in checked(partners)
     )
@@ -94,14 +97,18 @@ def _of_states(
     entries = wording.counted(len(partners), "shared entry", "shared entries")
     if differing:
         made = [note(f"{len(differing):,} of {entries} differ"), *paged(differing, lambda row: row)]
+    elif partners:
+        made = [note("Identical", f"in {entries}")]
     else:
-        made = [
-            note(f"The {entries} are identical" if any(alone) else "They are identical", entries)
-        ]
+        made = [note("Nothing was compared", "they share no key")]
     for name, state, keys in zip(names, (first, second), alone, strict=True):
         own = [key for key in state if key in keys]
         made += counted_section(f"Only in {name}", own, lambda key: Row("value", key), open=True)
-    return made
+    return made + notes
+
+
+def _shape(value: Any) -> object:
+    return metadata.shape(value) if is_a(value, torch.Tensor) else None
 
 
 def _of_values(scene: Scene, key: str, pair: tuple[Any, ...]) -> Row | None:
@@ -127,7 +134,7 @@ def _of_tensors(scene: Scene, name: str, pair: tuple[Any, ...]) -> Row | None:
     largest = f"most at {list(found.index)}: {' against '.join(map(wording.exact, found.values))}"
     made = _difference(
         name,
-        wording.spaced(form, f"by {wording.number(found.error, 2)}", share, largest),
+        wording.spaced(form, f"relative error {wording.number(found.error, 2)}", share, largest),
         found.error,
     )
     made.data |= {"count": found.count, "index": list(found.index)}

@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from ... import wording
+from ...comparison.distances import FLOOR
 from ...history import build_sites
 from ...history.history import source_of
 from ...history.layer_history import FIGURES, Figures, LayerSeries
@@ -87,6 +88,8 @@ def _row(scene: Scene, layer: int, series: list[Figures]) -> Row:
             made.tone = "error"
         if values and (figure != "dead" or any(values)):
             last = f"{values[-1]:.0%}" if figure == "dead" else wording.number(values[-1], 2)
+            if figure == "update" and values[-1] < FLOOR:
+                last = f"<{FLOOR:g}"
             texts.append(f"{_LABELS[figure]} {last} {trend(values)}".strip())
     made.detail = wording.spaced(*texts, type_name(module))
     return made
