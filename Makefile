@@ -13,7 +13,7 @@ VENV := .venv/installed
 TOOLS := .venv/tools-installed
 MODULES := vscode-extension/node_modules/.package-lock.json
 
-.PHONY: demo vsix test lint test-python test-extension test-full test-corner bench
+.PHONY: demo vsix test lint test-python test-extension test-full test-corner test-microsoft bench
 .PHONY: install install-oldest install-newest
 # Debugged programs and the editor each want a core, so targets never overlap.
 .NOTPARALLEL:
@@ -54,6 +54,11 @@ test-extension: $(TOOLS) vsix
 test-full: test corner-oldest corner-newest
 	$(BIN)/pytest -n 2 -m full
 	$(NPM) run test:editor -- full
+	EDITOR_TRANSPORT=evaluate $(NPM) run test:editor -- all
+
+# It builds Microsoft's extensions first, from GitHub or from the checkouts in MICROSOFT_SOURCES.
+test-microsoft: $(TOOLS) vsix
+	EDITOR_DEBUGGERS=microsoft $(NPM) run test:editor -- all
 
 bench: $(TOOLS)
 	$(BIN)/python -m benchmarks

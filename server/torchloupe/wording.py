@@ -9,6 +9,9 @@ _SHORT_TYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex"
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
 _CELL = re.compile(r"[\\/]ipykernel_\d+[\\/]\d+\.py$|^<ipython-input-")
 
+#: By a cell's file in the kernel: the file that the editor shows, and what it adds to each line.
+shown_cells: dict[str, tuple[str, int]] = {}
+
 
 def shape(sizes: Sequence[int | str] | None) -> str:
     return "[?]" if sizes is None else f"[{', '.join(map(str, sizes))}]"
@@ -24,8 +27,9 @@ def signature(dtype: str, sizes: Sequence[int | str] | None) -> str:
 
 def place(file: str, line: int) -> str:
     """`train.py:48`, for a file of any system. A notebook cell's has only a number for a name."""
+    file, shift = shown_cells.get(file, (file, 0))
     name = "cell" if _CELL.search(file) else re.split(r"[\\/]", file)[-1]
-    return f"{name}:{line}"
+    return f"{name}:{line + shift}"
 
 
 def number(value: complex, digits: int = 3) -> str:

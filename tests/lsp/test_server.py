@@ -15,7 +15,7 @@ class Editor:
     def __init__(self, process):
         self.process = process
         self.stop = STOP
-        self.results = {"scope": {"function": "f", "firstLine": 2, "line": 4}}
+        self.results = {"scope": {"function": "f", "firstLine": 2, "line": 4, "above": 0}}
         self.asked = []
 
     def send(self, **message):

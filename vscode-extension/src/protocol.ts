@@ -172,6 +172,13 @@ export interface Choices {
   variables: string[];
 }
 
+/** A kernel's `file` is shown in `shownAs`, where `above` lines come before its first code. */
+export interface ShownCell {
+  file: string;
+  shownAs: string;
+  above: number;
+}
+
 type AtCursor = { frame: number; expression: string; scope: "frame" | "global" };
 type Viewed = { frame: number } & Subject & View;
 
@@ -185,7 +192,8 @@ export interface Methods {
   classify: [AtCursor, boolean];
   hover: [AtCursor, string | null];
   hints: [{ frame: number; expressions: string[] }, (string | null)[]];
-  scope: [{ frame: number }, { function: string; firstLine: number; line: number }];
+  scope: [{ frame: number }, { function: string; firstLine: number; above: number } & Source];
+  cells: [{ cells: ShownCell[] }, null];
   diagnostics: [{ frame: number }, Diagnostic[]];
   crash: [{ frame: number }, { rows: Outline[]; diagnostics: Diagnostic[] }];
   finding: [{ frame: number; handle?: Handle; code?: string }, Outline | null];

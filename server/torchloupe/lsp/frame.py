@@ -16,6 +16,8 @@ class FrameInSource:
     #: None if the file has no code that fits the frame, as after an edit.
     scope: LexicalScope | None
     line: int
+    #: How many lines come before the frame's `# %%` cell. They may have run in any order, or never.
+    above: int = 0
 
     def lookup_for(self, names: list[str], cursor: LexicalScope) -> Lookup | None:
         """Where the sidecar finds the variables that these names mean at the cursor."""
@@ -47,6 +49,8 @@ class FrameInSource:
         )
 
 
-def locate_frame(text: str, function: str, first_line: int, line: int) -> FrameInSource:
+def locate_frame(
+    text: str, function: str, first_line: int, line: int, above: int = 0
+) -> FrameInSource:
     document = parse(text)
-    return FrameInSource(document, document.scopes.find(function, first_line), line)
+    return FrameInSource(document, document.scopes.find(function, first_line), line, above)

@@ -27,7 +27,7 @@ def hint_sites(frame: FrameInSource) -> list[Expression]:
         return []
     sites: dict[str, Expression] = {}
     for node in (*flow.sole_bindings(), *_reads(statement)):
-        if frame.document.scopes.of.get(node) is not frame.scope:
+        if frame.document.scopes.of.get(node) is not frame.scope or node.lineno <= frame.above:
             continue
         if not isinstance(node, ast.Subscript) and not identifier_span(node, frame.document):
             continue

@@ -7,8 +7,8 @@ import { socketTransport } from "../channel/socketTransport";
 import { log } from "../log";
 import { expressions, hasCode, messageOf, RequestError } from "../protocol";
 import type { Connected, Loaded, Settings } from "../protocol";
-import { cellWithText, KERNEL_TYPES } from "./notebookCells";
-import { isCell, isRelative, readMappings, toLocalPath } from "./pathMappings";
+import { NotebookCells } from "./notebookCells";
+import { isRelative, readMappings, toLocalPath } from "./pathMappings";
 import { VariableScopes } from "./variableScopes";
 
 const ENDED = "The program has ended.";
@@ -28,6 +28,7 @@ export class Debuggee {
   /** Why it last stopped, in DAP's words. */
   stopReason: string | undefined;
   readonly variables = new VariableScopes();
+  readonly cells: NotebookCells;
 
   private readonly ending = new AbortController();
   private loading: Promise<void> | undefined;
@@ -41,7 +42,9 @@ export class Debuggee {
     private readonly sidecar: SidecarSetup,
     /** Settings for this run alone, which outrank the user's. */
     readonly overrides: Partial<Settings> = {},
-  ) {}
+  ) {
+    this.cells = new NotebookCells(session);
+  }
 
   get hasEnded(): boolean {
     return this.ending.signal.aborted;
@@ -74,7 +77,7 @@ export class Debuggee {
 
   /** Where the editor finds a file of the program's machine. */
   async locate(file: string): Promise<vscode.Uri> {
-    const cell = isCell(file) && (await this.findCell(file));
+    const cell = this.cells.locate(file);
     if (cell) return cell;
     const mappings = readMappings(this.session.configuration.pathMappings);
     if (mappings.some(isRelative)) this.directory ??= this.evaluate(expressions.workingDirectory);
@@ -106,16 +109,6 @@ export class Debuggee {
 
   private get settings(): Settings {
     return { ...this.sidecar.settings(), ...this.overrides };
-  }
-
-  private async findCell(path: string): Promise<vscode.Uri | undefined> {
-    if (!KERNEL_TYPES.includes(this.session.type)) return undefined;
-    // The kernel goes by the path, which a remote window rewrites unless there is a reference too.
-    const args = { source: { path, sourceReference: 1 }, sourceReference: 1 };
-    return this.dap<{ content: string }>("source", args).then(
-      ({ content }) => cellWithText(content, this.session),
-      () => undefined,
-    );
   }
 
   private async sendSidecar(): Promise<void> {

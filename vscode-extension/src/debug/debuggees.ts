@@ -98,6 +98,7 @@ export class Debuggees implements vscode.Disposable {
       onWillReceiveMessage: (request: DebugProtocol.Request) => {
         if (request.type !== "request") return;
         debuggee.variables.onRequest(request);
+        debuggee.cells.onRequest(request);
         if (RESUMING.has(request.command)) this.report(debuggee, "resumed");
         else if (mayWrite(request)) writes.add(request.seq);
       },
@@ -105,6 +106,7 @@ export class Debuggees implements vscode.Disposable {
         if (message.type === "event") this.onEvent(debuggee, message as DebugProtocol.Event);
         if (message.type !== "response") return;
         debuggee.variables.onResponse(message as DebugProtocol.Response);
+        debuggee.cells.onResponse(message as DebugProtocol.Response);
         const { request_seq, command, success } = message as DebugProtocol.Response;
         if (writes.delete(request_seq)) this.report(debuggee, "changed");
         else if (RESUMING.has(command) && !success) this.report(debuggee, "stayed");

@@ -1,18 +1,102 @@
+import type { DebugProtocol } from "@vscode/debugprotocol";
 import * as vscode from "vscode";
+import type { ShownCell } from "../protocol";
+import { linesAboveInCell, linesAboveInScript } from "./cellText";
 
+const INTERACTIVE_TYPE = "Python Interactive Window Debug Adapter";
 /** The debug types of the Jupyter extension. */
-export const KERNEL_TYPES = [
-  "Python Kernel Debug Adapter",
-  "Python Interactive Window Debug Adapter",
-];
+export const KERNEL_TYPES = ["Python Kernel Debug Adapter", INTERACTIVE_TYPE];
 
-/** A kernel keeps the cell's text in the file by which its code is known. */
-export function cellWithText(text: string, session: vscode.DebugSession): vscode.Uri | undefined {
-  const plain = (code: string) => code.replaceAll("\r\n", "\n").trimEnd();
-  const isOwn = ({ uri }: vscode.NotebookDocument) =>
-    uri.toString() === session.configuration.__notebookUri;
-  const notebooks = vscode.workspace.notebookDocuments;
-  return (notebooks.some(isOwn) ? notebooks.filter(isOwn) : notebooks)
-    .flatMap((notebook) => notebook.getCells())
-    .find(({ document }) => plain(document.getText()) === plain(text))?.document.uri;
+/** What the Jupyter extension notes on a cell that it copied to the Interactive Window. */
+interface Origin {
+  interactive?: { uristring: string; lineIndex: number };
+  generatedCode?: { code: string };
+}
+
+interface Found {
+  document: vscode.TextDocument;
+  above: number;
+}
+
+/**
+ * Finds the cells of one debug session by their text. Jupyter asks the kernel for the file of each
+ * cell with `dumpCell`, but translates only the debugger's own places.
+ */
+export class NotebookCells {
+  private readonly asked = new Map<number, string>();
+  private readonly codeByFile = new Map<string, string>();
+  /** By the name under which the sidecar gives them, the scripts in which cells were found. */
+  private readonly scripts = new Map<string, { uri: vscode.Uri; version: number }>();
+
+  constructor(private readonly session: vscode.DebugSession) {}
+
+  onRequest({ command, seq, arguments: given }: DebugProtocol.Request): void {
+    if (command === "dumpCell") this.asked.set(seq, (given as { code: string }).code);
+  }
+
+  onResponse({ request_seq, success, body }: DebugProtocol.Response): void {
+    const code = this.asked.get(request_seq);
+    this.asked.delete(request_seq);
+    if (code && success) this.codeByFile.set((body as { sourcePath: string }).sourcePath, code);
+  }
+
+  /** Where the cells are now, without those that were edited. Undefined outside a kernel. */
+  async place(): Promise<ShownCell[] | undefined> {
+    if (!KERNEL_TYPES.includes(this.session.type)) return undefined;
+    const cells = [];
+    for (const [file, code] of this.codeByFile) {
+      const found = this.isInteractive ? await this.findInScript(code) : this.findCell(code);
+      if (!found) continue;
+      const { fileName, uri, version } = found.document;
+      if (this.isInteractive) this.scripts.set(fileName, { uri, version });
+      cells.push({ file, shownAs: this.isInteractive ? fileName : file, above: found.above });
+    }
+    return cells;
+  }
+
+  /** The document for a file that the sidecar names, if it is a cell or holds some. */
+  locate(file: string): vscode.Uri | undefined {
+    const code = this.codeByFile.get(file);
+    if (code && !this.isInteractive) return this.findCell(code)?.document.uri;
+    return this.scripts.get(file)?.uri;
+  }
+
+  /** Whether this very text was seen to hold cells that ran, even if it is not saved. */
+  wereFoundIn({ fileName, version }: vscode.TextDocument): boolean {
+    return this.scripts.get(fileName)?.version === version;
+  }
+
+  private get isInteractive(): boolean {
+    return this.session.type === INTERACTIVE_TYPE;
+  }
+
+  private get cells(): vscode.NotebookCell[] {
+    const own: unknown = this.session.configuration.__notebookUri;
+    return vscode.workspace.notebookDocuments
+      .filter(({ uri }) => own === undefined || uri.toString() === own)
+      .flatMap((notebook) => notebook.getCells());
+  }
+
+  private findCell(code: string): Found | undefined {
+    const { cells } = this;
+    // Of two cells with the same text, the one that is being debugged is meant.
+    const debugged = cells.filter(({ index }) => index === this.session.configuration.__cellIndex);
+    for (const { document } of [...debugged, ...cells]) {
+      const above = linesAboveInCell(code, document.getText());
+      if (above !== undefined) return { document, above };
+    }
+    return undefined;
+  }
+
+  private async findInScript(code: string): Promise<Found | undefined> {
+    const origin = this.cells
+      .map(({ metadata }) => metadata as Origin)
+      .filter(({ generatedCode }) => generatedCode?.code === code)
+      .at(-1)?.interactive;
+    if (!origin) return undefined;
+    const opening = vscode.workspace.openTextDocument(vscode.Uri.parse(origin.uristring));
+    const document = await opening.then(undefined, () => undefined);
+    const above = document && linesAboveInScript(code, document.getText(), origin.lineIndex);
+    return document && above !== undefined ? { document, above } : undefined;
+  }
 }

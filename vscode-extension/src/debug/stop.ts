@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as delay } from "node:timers/promises";
 import * as vscode from "vscode";
+import type { Channel } from "../channel/channel";
 import { hasCode, RequestError } from "../protocol";
 import type { Method, Params, Result } from "../protocol";
 import type { Debuggee } from "./debuggee";
@@ -15,6 +16,7 @@ export class Stop {
   readonly id = nextId++;
   private readonly ending = new AbortController();
   private document: Promise<vscode.Uri | undefined> | undefined;
+  private sentCells: Promise<unknown> | undefined;
 
   constructor(
     readonly debuggee: Debuggee,
@@ -76,13 +78,26 @@ export class Stop {
     for (;;) {
       signal.throwIfAborted();
       try {
-        return await (await this.debuggee.connect()).request(method, params, signal);
+        const channel = await this.debuggee.connect();
+        await this.sendCells(channel);
+        return await channel.request(method, params, signal);
       } catch (error) {
         if (!hasCode(error, "cancelled", "disconnected")) throw error;
         if (left[hasCode(error, "cancelled") ? "cancelled" : "disconnected"]-- === 0) throw error;
         await delay(RETRY_PAUSE_MS, undefined, { signal });
       }
     }
+  }
+
+  /** Cells may have moved since the last stop. */
+  private sendCells(channel: Channel): Promise<unknown> {
+    return (this.sentCells ??= this.debuggee.cells
+      .place()
+      .then((cells) => cells && channel.request("cells", { cells }, this.signal))
+      .catch((error: unknown) => {
+        this.sentCells = undefined;
+        throw error;
+      }));
   }
 
   private async findDocument(): Promise<vscode.Uri | undefined> {

@@ -45,8 +45,7 @@ function filesOf(rows: Outline[]): string[] {
 async function textThatRan(debuggee: Debuggee, uri: vscode.Uri): Promise<string | undefined> {
   try {
     const document = await vscode.workspace.openTextDocument(uri);
-    // A cell was found by its text.
-    if (uri.scheme !== "file") return document.getText();
+    if (uri.scheme !== "file" || debuggee.cells.wereFoundIn(document)) return document.getText();
     const { mtime } = await vscode.workspace.fs.stat(uri);
     return document.isDirty || mtime > debuggee.startedAt ? undefined : document.getText();
   } catch {

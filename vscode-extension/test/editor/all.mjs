@@ -1,5 +1,6 @@
 // The editor tests. They share one editor, and each suite runs one program in it.
-// Arguments name the suites to run. Without any, all but those of FULL run; `full` runs those.
+// Arguments name the suites to run. Without any, all but those of FULL run; `full` runs those,
+// and `all` runs both. variants.mjs says what else they can run against.
 
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
@@ -59,7 +60,8 @@ const FULL = [
 const LAPTOP = { width: 1440, height: 900 };
 /** For the suites that read more rows than a laptop shows at once. */
 const ROOMY = { width: 1900, height: 1700 };
-const named = process.argv.slice(2).flatMap((name) => (name === "full" ? FULL : [name]));
+const GROUPS = { full: FULL, all: Object.keys(SUITES) };
+const named = process.argv.slice(2).flatMap((name) => GROUPS[name] ?? [name]);
 const unknown = named.find((name) => !(name in SUITES));
 if (unknown) throw new Error(`No suite ${unknown}. There are ${Object.keys(SUITES).join(", ")}.`);
 const isChosen = (name) => (named.length > 0 ? named.includes(name) : !FULL.includes(name));

@@ -6,8 +6,14 @@ import { delimiter, dirname, join } from "node:path";
 import { chromium } from "playwright-core";
 import { python, repository, vsix } from "../../scripts/paths.mjs";
 import { Editor } from "./editor.mjs";
+import {
+  chooseInterpreter,
+  installMicrosoftExtensions,
+  MICROSOFT_SETTINGS,
+} from "./microsoft/install.mjs";
 import { killTree } from "./processes.mjs";
 import { PATIENCE_MS, until } from "./until.mjs";
+import { WITH_MICROSOFT } from "./variants.mjs";
 
 const SETTINGS = {
   "chat.disableAIFeatures": true,
@@ -54,6 +60,7 @@ export async function launchEditor(tools, { viewport, scale = 1, install = true 
 
   try {
     const workspace = writeFiles(root);
+    const flags = addExtensions(join(root, "extensions"));
     const socket = join(root, "driver.sock");
     const env = {
       ...process.env,
@@ -78,6 +85,7 @@ export async function launchEditor(tools, { viewport, scale = 1, install = true 
         ...directories,
         ...["--auth", "none", "--bind-addr", "127.0.0.1:0", "--disable-telemetry"],
         ...["--disable-update-check", "--disable-workspace-trust"],
+        ...flags,
       ],
       { env },
     );
@@ -93,6 +101,7 @@ export async function launchEditor(tools, { viewport, scale = 1, install = true 
     await page.goto(`${await address}?folder=${encodeURIComponent(workspace)}`);
     const editor = new Editor({ page, root, workspace, socket, pid: server.pid, close });
     await until(() => editor.command("workbench.view.debug"));
+    if (WITH_MICROSOFT) await chooseInterpreter(editor);
     return editor;
   } catch (error) {
     await close();
@@ -109,10 +118,16 @@ function writeFiles(root) {
   for (const name of fs.readdirSync(cases).filter((each) => CASES.test(each)))
     fs.cpSync(join(cases, name), join(workspace, name));
   fs.cpSync(join(cases, "silent", SILENT_CASE), join(workspace, SILENT_CASE));
-  const driver = join(root, "extensions", "torchloupe-tests.driver-1.0.0");
-  fs.cpSync(join(here, "driver"), driver, { recursive: true });
-  writeJson(join(root, "data", "User", "settings.json"), SETTINGS);
+  const settings = { ...SETTINGS, ...(WITH_MICROSOFT && MICROSOFT_SETTINGS) };
+  writeJson(join(root, "data", "User", "settings.json"), settings);
   return workspace;
+}
+
+/** Gives the flags that code-server needs for them. */
+function addExtensions(directory) {
+  const driver = join(directory, "torchloupe-tests.driver-1.0.0");
+  fs.cpSync(join(import.meta.dirname, "driver"), driver, { recursive: true });
+  return WITH_MICROSOFT ? installMicrosoftExtensions(directory, driver) : [];
 }
 
 function writeJson(path, value) {

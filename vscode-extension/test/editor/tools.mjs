@@ -3,8 +3,10 @@ import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
 
+export const CACHE = join(homedir(), ".cache", "torchloupe");
+
 const VERSION = "4.114.0";
-const PREFIX = join(homedir(), ".cache", "torchloupe", `code-server-${VERSION}`);
+const PREFIX = join(CACHE, `code-server-${VERSION}`);
 const CREATE = ["create", "-y", "-p", PREFIX, "-c", "conda-forge", `code-server=${VERSION}`];
 
 /** The editor and the browser, or under `missing` how to get the one that is not there. */

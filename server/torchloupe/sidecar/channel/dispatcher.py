@@ -13,6 +13,7 @@ from ...protocol import SidecarError
 from ...queries import QUERIES
 from ...threads import start_hidden
 from ..stop_state import StopState
+from .cell_places import as_shown
 from .methods import METHODS
 from .request import Methods, Request
 
@@ -128,7 +129,7 @@ class Dispatcher:
 def _read(request: Request) -> Any:
     check_cancelled()
     with torch_private.quiet():
-        return METHODS[request.method](request)
+        return as_shown(METHODS[request.method](request))
 
 
 def _attempt(request: Request, work: Callable[[], Any]) -> bytes | None:

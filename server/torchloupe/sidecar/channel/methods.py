@@ -14,7 +14,7 @@ from ...views.rows import finding_rows, outline, panel, rank_rows
 from ...views.rows.row import Row
 from ...views.scene import Scene
 from ..breakpoints import control
-from . import picture_methods
+from . import cell_places, picture_methods
 from .request import Methods, Request
 
 
@@ -130,8 +130,9 @@ def _hints(request: Request) -> Any:
 
 def _scope(request: Request) -> Any:
     scope = request.scene().snapshot.scope
-    first = scope.frame.f_code.co_firstlineno
-    return {"function": scope.function, "firstLine": first, "line": scope.source.line}
+    file, first = scope.source.file, scope.frame.f_code.co_firstlineno
+    lines = {"firstLine": first, "line": scope.source.line, "above": cell_places.lines_above(file)}
+    return {"function": scope.function, "file": file, **lines}
 
 
 def _identify(request: Request) -> Any:
@@ -166,6 +167,7 @@ METHODS: Methods = {
     "hover": lambda request: hover.markdown(*_cursor(request)),
     "hints": _hints,
     "scope": _scope,
+    "cells": cell_places.set_cells,
     "diagnostics": lambda request: finding_rows.diagnostics(request.scene()),
     "crash": _crash,
     "sample": lambda request: rank_rows.sample(request.scene(), request.need("target", str)),

@@ -1,25 +1,18 @@
 const { createServer } = require("node:http");
+const net = require("node:net");
 const { json } = require("node:stream/consumers");
 const vscode = require("vscode");
+const { registerStandIn } = require("./standIn.cjs");
 
 exports.activate = (context) => {
-  const python = process.env.DRIVER_PYTHON;
+  if (context.extension.packageJSON.contributes.debuggers) registerStandIn(context);
+  if (process.env.EDITOR_TRANSPORT === "evaluate") hideSidecarSockets();
   const children = (globalThis.childSessions = new Set());
   context.subscriptions.push(
     vscode.debug.onDidStartDebugSession(
       (session) => session.parentSession && children.add(session),
     ),
     vscode.debug.onDidTerminateDebugSession((session) => children.delete(session)),
-    vscode.debug.registerDebugAdapterDescriptorFactory("debugpy", {
-      createDebugAdapterDescriptor: ({ configuration: { connect } }) =>
-        connect
-          ? new vscode.DebugAdapterServer(connect.port, connect.host)
-          : new vscode.DebugAdapterExecutable(python, ["-m", "debugpy.adapter"]),
-    }),
-    vscode.debug.registerDebugAdapterDescriptorFactory("Python Kernel Debug Adapter", {
-      createDebugAdapterDescriptor: () =>
-        new vscode.DebugAdapterExecutable(python, [context.asAbsolutePath("kernel.py")]),
-    }),
   );
 
   // The socket lies in a directory that only the user who runs the tests can enter.
@@ -34,3 +27,12 @@ exports.activate = (context) => {
   }).listen(process.env.DRIVER_SOCKET);
   context.subscriptions.push({ dispose: () => server.close() });
 };
+
+/** Extensions share this process, so for Torchloupe the path leads nowhere, whoever launched it. */
+function hideSidecarSockets() {
+  const { createConnection } = net;
+  net.createConnection = (to, ...rest) => {
+    const isSidecar = /torchloupe-\w+\/socket$/.test(to.path);
+    return createConnection(isSidecar ? { path: `${to.path}-elsewhere` } : to, ...rest);
+  };
+}

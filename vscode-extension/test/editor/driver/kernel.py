@@ -1,11 +1,13 @@
 """A debug adapter in place of the Jupyter extension's: it relays DAP to a real ipykernel.
 
-The configuration's `cells` maps each cell's URI to its code. They run once it is attached.
+Its argument lists cells, each with a `uri`, its `code` and a `shift`. Like Jupyter, it shifts the
+lines of frames and breakpoints, and nothing else. Only the last cell runs under the debugger.
 """
 
 import asyncio
 import json
 import sys
+from urllib.parse import unquote, urlparse
 
 from jupyter_client.manager import start_new_async_kernel
 
@@ -16,17 +18,38 @@ def read():
     return header and sys.stdin.buffer.read(int(header.partition(b":")[2])).decode()
 
 
-def write(message, files):
+def write(message):
     text = json.dumps(message)
-    for uri, file in files.items():
-        text = text.replace(f'"path": {json.dumps(file)}', f'"path": {json.dumps(uri)}')
     sys.stdout.buffer.write(f"Content-Length: {len(text)}\r\n\r\n{text}".encode())
     sys.stdout.buffer.flush()
 
 
+def show(place, cells):
+    if cell := cells.get(place.get("source", {}).get("path")):
+        place["source"]["path"] = cell["uri"]
+        place["line"] += cell["shift"]
+
+
+async def set_breakpoints(request, cells, ask):
+    """A script's breakpoints may lie in several cells, each of which is a file to the kernel."""
+    arguments, placed = request["arguments"], []
+    for file, cell in cells.items():
+        if arguments["source"]["path"] not in (cell["uri"], unquote(urlparse(cell["uri"]).path)):
+            continue
+        lines = [each["line"] - cell["shift"] for each in arguments["breakpoints"]]
+        own = [{"line": line} for line in lines if 0 < line <= len(cell["code"].splitlines())]
+        reply = await ask({**request, "arguments": {"source": {"path": file}, "breakpoints": own}})
+        placed += reply["body"]["breakpoints"]
+    head = {"type": "response", "request_seq": request["seq"], "command": request["command"]}
+    return {**head, "success": True, "body": {"breakpoints": placed}}
+
+
 async def main():
     manager, client = await start_new_async_kernel(stdout=sys.stderr)
-    cells, files = {}, {}
+    *earlier, debugged = json.loads(sys.argv[1])
+    for cell in earlier:
+        await client.execute_interactive(cell["code"], output_hook=lambda _: None)
+    cells, steps = {}, 0
 
     async def ask(request):
         client.control_channel.send(client.session.msg("debug_request", request))
@@ -36,26 +59,28 @@ async def main():
         while True:
             message = await client.get_iopub_msg()
             if message["msg_type"] == "debug_event":
-                write(message["content"], files)
+                write(message["content"])
 
     events = asyncio.create_task(relay_events())
     while text := await asyncio.to_thread(read):
         request = json.loads(text)
-        command, arguments = request["command"], request.setdefault("arguments", {})
+        request.setdefault("arguments", {})
+        command = request["command"]
         if command == "attach":
-            cells = arguments["cells"]
-            for uri, code in cells.items():
-                dump = {**request, "command": "dumpCell", "arguments": {"code": code}}
-                files[uri] = (await ask(dump))["body"]["sourcePath"]
-        if source := arguments.get("source"):
-            source["path"] = files.get(source["path"], source["path"])
-        reply = await ask(request)
+            for cell in (*earlier, debugged):
+                dump = {**request, "command": "dumpCell", "arguments": {"code": cell["code"]}}
+                cells[(await ask(dump))["body"]["sourcePath"]] = cell
+        is_split = command == "setBreakpoints"
+        reply = await (set_breakpoints(request, cells, ask) if is_split else ask(request))
+        body = reply.get("body") or {}
+        for place in (*body.get("stackFrames", ()), *body.get("breakpoints", ())):
+            show(place, cells)
         if command == "disconnect":
             await manager.shutdown_kernel(now=True)
-        write(reply, files)
-        if command == "configurationDone":
-            for code in cells.values():
-                client.execute(code)
+        write(reply)
+        # It runs once the editor has dumped each cell, and has set its breakpoints.
+        if command in ("dumpCell", "configurationDone") and (steps := steps + 1) > len(cells):
+            client.execute(debugged["code"])
     events.cancel()
 
 

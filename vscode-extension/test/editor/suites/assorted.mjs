@@ -3,6 +3,9 @@ import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { before, test } from "node:test";
 import { until } from "../until.mjs";
+import { TRANSPORT } from "../variants.mjs";
+
+const NO_SOCKET = TRANSPORT !== "socket" && "it garbles the socket";
 
 const FILE = "assorted.py";
 
@@ -85,7 +88,7 @@ export function assorted(editor) {
     await panel.choose("Unpin Expression", "Pinned", "limit");
   });
 
-  test("after a broken frame the editor connects again", async () => {
+  test("after a broken frame the editor connects again", { skip: NO_SOCKET }, async () => {
     const connections = () => editor.log().match(/Connected to/g).length;
     const before = connections();
     await editor.evaluate("__import__('garble').garble()");

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { before, test } from "node:test";
 import { until } from "../until.mjs";
+import { TRANSPORT } from "../variants.mjs";
 
 const SHOW_HOOKS = "Show Hooks on This Module";
 
@@ -119,7 +120,7 @@ export function commands(editor) {
   });
 
   test("a changed setting reaches the running program", async () => {
-    await editor.statusShows(/transport: socket/, /record: modules/, /torch: \d/);
+    await editor.statusShows(new RegExp(`transport: ${TRANSPORT}`), /record: modules/, /torch: \d/);
     await editor.set("torchloupe.record", "off");
     await editor.statusShows(/record: off/);
     await editor.set("torchloupe.record", undefined);

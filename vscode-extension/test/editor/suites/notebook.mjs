@@ -1,67 +1,160 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
-import { after, before, test } from "node:test";
+import { after, before, describe, test } from "node:test";
+import { explanation } from "../explanation.mjs";
+import * as microsoft from "../microsoft/jupyter.mjs";
+import * as standIn from "../standInJupyter.mjs";
 import { until } from "../until.mjs";
+import { WITH_MICROSOFT } from "../variants.mjs";
 
-/** Debugs the second cell of a notebook, in a real ipykernel. */
+const { debugNotebook, debugSections } = WITH_MICROSOFT ? microsoft : standIn;
+
+/** The same two cells in a real ipykernel, whose line numbers differ from the editor's in both. */
 export function notebook(editor) {
+  describe("in a notebook whose cells start with blank lines", () =>
+    cells(editor, { file: "cells.ipynb", label: "cell", debug: debugNotebook }));
+  describe("in the Interactive Window", () =>
+    cells(editor, { file: "sections.py", label: "sections.py", debug: debugSections }));
+}
+
+function cells(editor, { file, label, debug }) {
   const { panel, page } = editor;
+  const path = join(editor.workspace, file);
+  const userUncaught = page
+    .locator(".debug-breakpoints .monaco-list-row", { hasText: "User Uncaught Exceptions" })
+    .getByRole("checkbox");
+  // Jupyter allows for the blank line that starts a debugged cell, though the kernel keeps it. So a
+  // breakpoint there stops one line early.
+  const breaks = [debug === debugNotebook ? "model.classify" : "# stop", "return self.head"];
+  let lines;
+
+  const lineOf = (mark) => lines.find(({ text }) => text.includes(mark));
+  const placeOf = (mark) => `${label}:${lineOf(mark).line + 1}`;
+
+  const cursorIsAt = (mark) =>
+    until(async () => {
+      const place = await editor.host(({ window: { activeTextEditor: active } }) => [
+        active?.document.uri.toString(),
+        active?.selection.active.line,
+      ]);
+      assert.deepEqual(place, [lineOf(mark).uri, lineOf(mark).line]);
+    });
+
+  const isMarked = (code, mark) =>
+    until(async () => {
+      const places = await editor.host(
+        (vscode, code) =>
+          vscode.languages
+            .getDiagnostics()
+            .flatMap(([uri, all]) =>
+              all.filter((d) => d.code === code).map((d) => [uri.toString(), d.range.start.line]),
+            ),
+        code,
+      );
+      assert.deepEqual(places, [[lineOf(mark).uri, lineOf(mark).line]]);
+    });
+
+  const hoverShows = (name, expected) =>
+    until(async () => {
+      await page.mouse.move(5, 5);
+      const word = page.locator(".view-line span span", { hasText: new RegExp(`^\\s*${name}`) });
+      const { x, y, width, height } = await word.first().boundingBox();
+      const text = await word.first().textContent();
+      const inside = (width * (text.indexOf(name) + 1.5)) / text.length;
+      await page.mouse.move(x + inside, y + height / 2, { steps: 3 });
+      await page
+        .locator(".monaco-hover:not(.hidden)", { hasText: expected })
+        .waitFor({ timeout: 5000 });
+    });
 
   before(async () => {
     await editor.stopDebugging();
-    const cells = await editor.host(
-      async (vscode, path) => {
-        const document = await vscode.workspace.openNotebookDocument(vscode.Uri.file(path));
-        await vscode.window.showNotebookDocument(document);
-        const location = new vscode.Location(
-          document.cellAt(1).document.uri,
-          new vscode.Position(4, 0),
-        );
-        vscode.debug.removeBreakpoints(vscode.debug.breakpoints);
-        vscode.debug.addBreakpoints([new vscode.SourceBreakpoint(location)]);
-        return document
-          .getCells()
-          .map(({ document: cell }) => [cell.uri.toString(), cell.getText()]);
-      },
-      join(editor.workspace, "cells.ipynb"),
-    );
-    await editor.startDebugging({
-      type: "Python Kernel Debug Adapter",
-      request: "attach",
-      cells: Object.fromEntries(cells),
-    });
-    await editor.stopped();
+    await editor.command("workbench.view.debug");
+    lines = await editor.host(open, path);
+    await editor.host((vscode, places) => {
+      const at = ({ uri, line }) =>
+        new vscode.Location(vscode.Uri.parse(uri), new vscode.Position(line, 0));
+      vscode.debug.removeBreakpoints(vscode.debug.breakpoints);
+      vscode.debug.addBreakpoints(places.map((each) => new vscode.SourceBreakpoint(at(each))));
+    }, breaks.map(lineOf));
+    await debug(editor, path);
+    if (debug !== debugSections) return;
+    // The Interactive Window first stops at the top of the cell.
+    await panel.shows(new RegExp(`^${placeOf("model = Net")} `));
+    await editor.command("workbench.action.debug.continue");
   });
 
   after(async () => {
+    if (await userUncaught.count()) await userUncaught.uncheck();
     await editor.stopDebugging();
+    await editor.command("workbench.action.files.saveAll");
     await editor.command("workbench.action.closeAllEditors");
   });
 
-  test("a cell has the panel, hints and hovers", async () => {
-    await panel.shows(/hidden +f32\[2, 4\] .*σ/, /model +Net .*cell:10/);
-    await editor.sourceShows(/loss +f32\[\] *= hidden/);
-    await page
-      .locator(".view-line span", { hasText: /^loss/ })
-      .first()
-      .hover({ position: { x: 9, y: 5 } });
-    await page.locator(".monaco-hover:not(.hidden)", { hasText: "Lineage" }).waitFor();
+  test("the panel counts lines as the editor does", async () => {
+    await panel.shows(
+      new RegExp(`^${placeOf("# stop")} `),
+      /hidden +f32\[2, 4\] .*σ/,
+      new RegExp(`model +Net .*${placeOf("def forward")}$`, "m"),
+    );
   });
 
-  test("a finding is on its cell's line, and source links lead to cells", async () => {
-    await until(async () => {
-      const schemes = await editor.host((vscode) =>
-        vscode.languages.getDiagnostics().flatMap(([uri, all]) => all.map(() => uri.scheme)),
-      );
-      assert.deepEqual(schemes, ["vscode-notebook-cell"]);
-    });
-    await panel.choose("Go to Source", "Modules", "model");
-    await until(async () => {
-      const line = await editor.host(({ window: { activeTextEditor: active } }) => [
-        active?.document.uri.scheme,
-        active?.document.lineAt(active.selection.active).text.trim(),
-      ]);
-      assert.deepEqual(line, ["vscode-notebook-cell", "def forward(self, x):"]);
-    });
+  test("the stopped cell has hints, and both have hovers", async () => {
+    await editor.sourceShows(/loss +f32\[\] *= hidden/, /offset = torch/);
+    await page.screenshot({ path: `/tmp/ms-${label}.png` }); //TEMP
+    await hoverShows("loss", /f32\[\][^]*Lineage/);
+    await hoverShows("offset", /f32\[7\]/);
   });
+
+  test("a finding is on its line, and its view quotes and links that line", async () => {
+    await isMarked("modified-in-place", "self.body(x)");
+    const full = await explanation(editor, /The backward of loss will fail/);
+    const place = full.locator(".place", { hasText: "self.body(x)" }).locator("a").first();
+    assert.equal(await place.innerText(), placeOf("self.body(x)"));
+    await place.click();
+    await cursorIsAt("self.body(x)");
+  });
+
+  test("Go to Source leads into the earlier cell", async () => {
+    await panel.choose("Go to Source", "Modules", "model");
+    await cursorIsAt("def forward");
+  });
+
+  test("a function of the earlier cell has hints and hovers", async () => {
+    await editor.command("workbench.action.debug.continue");
+    await panel.shows(new RegExp(`^${placeOf("return self.head")} .*classify`));
+    await editor.sourceShows(/scaled +f32\[2, 4\] *= features/);
+    await hoverShows("scaled", /f32\[2, 4\][^]*Lineage/);
+  });
+
+  test("the Quick Fix for a crash edits the earlier cell", async () => {
+    await userUncaught.check();
+    await editor.command("workbench.action.debug.continue");
+    const full = await explanation(editor, /size-mismatch/);
+    assert.equal(await full.locator("mark").first().innerText(), "self.head(scaled)");
+    await isMarked("size-mismatch", "nn.Linear(5");
+    await full.locator(".place", { hasText: "nn.Linear(5" }).locator("a").click();
+    await cursorIsAt("nn.Linear(5");
+    await editor.command("editor.action.quickFix");
+    await page.locator(".action-widget .monaco-list-row", { hasText: "in_features" }).waitFor();
+    await page.keyboard.press("Enter");
+    await editor.sourceShows(/self\.head = nn\.Linear\(4, 2\)/);
+  });
+}
+
+/** Runs in the extension host. Shows a notebook or a script, and gives all of its lines. */
+async function open(vscode, path) {
+  const { window, workspace } = vscode;
+  const uri = vscode.Uri.file(path);
+  const documents = path.endsWith(".ipynb")
+    ? (await window.showNotebookDocument(await workspace.openNotebookDocument(uri))).notebook
+        .getCells()
+        .map(({ document }) => document)
+    : [(await window.showTextDocument(uri)).document];
+  return documents.flatMap((document) =>
+    document
+      .getText()
+      .split("\n")
+      .map((text, line) => ({ uri: document.uri.toString(), line, text })),
+  );
 }

@@ -1,0 +1,45 @@
+// Debugs the second of two cells with the commands of the Jupyter extension.
+
+import assert from "node:assert/strict";
+import { python } from "../../../scripts/paths.mjs";
+import { until } from "../until.mjs";
+
+export async function debugNotebook(editor, path) {
+  await editor.host(
+    async (vscode, { path, python }) => {
+      const uri = vscode.Uri.file(path);
+      const { environments } = vscode.extensions.getExtension("ms-python.python").exports;
+      const jupyter = await vscode.extensions.getExtension("ms-toolsai.jupyter").activate();
+      await jupyter.openNotebook(uri, await environments.resolveEnvironment(python));
+      await vscode.commands.executeCommand("notebook.cell.execute", { start: 0, end: 1 }, uri);
+    },
+    { path, python },
+  );
+  await aCellHasRun(editor, "jupyter-notebook");
+  await editor.host((vscode) => {
+    vscode.window.activeNotebookEditor.selection = new vscode.NotebookRange(1, 2);
+  });
+  await editor.host((vscode) => void vscode.commands.executeCommand("jupyter.runAndDebugCell"));
+}
+
+export async function debugSections(editor) {
+  const lens = (title) => editor.page.locator(".codelens-decoration a", { hasText: title });
+  await lens("Run Cell").first().click();
+  await aCellHasRun(editor, "interactive").finally(() =>
+    editor.page.screenshot({ path: "/tmp/ms-iw.png" }),
+  ); //TEMP
+  await lens("Debug Cell").last().click();
+}
+
+function aCellHasRun(editor, type) {
+  return until(async () => {
+    const hasRun = await editor.host(
+      (vscode, type) =>
+        vscode.workspace.notebookDocuments
+          .filter(({ notebookType }) => notebookType === type)
+          .some((each) => each.getCells().some((cell) => cell.executionSummary?.success)),
+      type,
+    );
+    assert.ok(hasRun, "no cell has run");
+  });
+}
