@@ -10,7 +10,11 @@ export const KERNEL_TYPES = ["Python Kernel Debug Adapter", INTERACTIVE_TYPE];
 /** What the Jupyter extension notes on a cell that it copied to the Interactive Window. */
 interface Origin {
   interactive?: { uristring: string; lineIndex: number };
-  generatedCode?: { code: string };
+  generatedCode?: { code: string; runtimeFile: string };
+}
+
+interface SourceMap {
+  pydevdSourceMaps: { runtimeSource: { path: string } }[];
 }
 
 interface Found {
@@ -19,12 +23,14 @@ interface Found {
 }
 
 /**
- * Finds the cells of one debug session by their text. Jupyter asks the kernel for the file of each
- * cell with `dumpCell`, but translates only the debugger's own places.
+ * Finds the cells of one debug session by their text, since Jupyter translates only the debugger's
+ * own places. It asks the kernel for each cell's file with `dumpCell`. For an Interactive Window
+ * with a local kernel it uses a plain debugpy session, and names the files in a source map.
  */
 export class NotebookCells {
   private readonly asked = new Map<number, string>();
   private readonly codeByFile = new Map<string, string>();
+  private readonly mappedFiles = new Set<string>();
   /** By the name under which the sidecar gives them, the scripts in which cells were found. */
   private readonly scripts = new Map<string, { uri: vscode.Uri; version: number }>();
 
@@ -32,6 +38,9 @@ export class NotebookCells {
 
   onRequest({ command, seq, arguments: given }: DebugProtocol.Request): void {
     if (command === "dumpCell") this.asked.set(seq, (given as { code: string }).code);
+    if (command !== "setPydevdSourceMap") return;
+    for (const { runtimeSource } of (given as SourceMap).pydevdSourceMaps)
+      this.mappedFiles.add(runtimeSource.path);
   }
 
   onResponse({ request_seq, success, body }: DebugProtocol.Response): void {
@@ -42,10 +51,11 @@ export class NotebookCells {
 
   /** Where the cells are now, without those that were edited. Undefined outside a kernel. */
   async place(): Promise<ShownCell[] | undefined> {
-    if (!KERNEL_TYPES.includes(this.session.type)) return undefined;
+    const files = [...this.codeByFile.keys(), ...this.mappedFiles];
+    if (files.length === 0) return undefined;
     const cells = [];
-    for (const [file, code] of this.codeByFile) {
-      const found = this.isInteractive ? await this.findInScript(code) : this.findCell(code);
+    for (const file of files) {
+      const found = this.isInteractive ? await this.findInScript(file) : this.findCell(file);
       if (!found) continue;
       const { fileName, uri, version } = found.document;
       if (this.isInteractive) this.scripts.set(fileName, { uri, version });
@@ -56,9 +66,7 @@ export class NotebookCells {
 
   /** The document for a file that the sidecar names, if it is a cell or holds some. */
   locate(file: string): vscode.Uri | undefined {
-    const code = this.codeByFile.get(file);
-    if (code && !this.isInteractive) return this.findCell(code)?.document.uri;
-    return this.scripts.get(file)?.uri;
+    return this.isInteractive ? this.scripts.get(file)?.uri : this.findCell(file)?.document.uri;
   }
 
   /** Whether this very text was seen to hold cells that ran, even if it is not saved. */
@@ -67,7 +75,7 @@ export class NotebookCells {
   }
 
   private get isInteractive(): boolean {
-    return this.session.type === INTERACTIVE_TYPE;
+    return this.session.type === INTERACTIVE_TYPE || this.mappedFiles.size > 0;
   }
 
   private get cells(): vscode.NotebookCell[] {
@@ -77,7 +85,9 @@ export class NotebookCells {
       .flatMap((notebook) => notebook.getCells());
   }
 
-  private findCell(code: string): Found | undefined {
+  private findCell(file: string): Found | undefined {
+    const code = this.codeByFile.get(file);
+    if (!code) return undefined;
     const { cells } = this;
     // Of two cells with the same text, the one that is being debugged is meant.
     const debugged = cells.filter(({ index }) => index === this.session.configuration.__cellIndex);
@@ -88,15 +98,20 @@ export class NotebookCells {
     return undefined;
   }
 
-  private async findInScript(code: string): Promise<Found | undefined> {
-    const origin = this.cells
-      .map(({ metadata }) => metadata as Origin)
-      .filter(({ generatedCode }) => generatedCode?.code === code)
-      .at(-1)?.interactive;
-    if (!origin) return undefined;
-    const opening = vscode.workspace.openTextDocument(vscode.Uri.parse(origin.uristring));
+  private async findInScript(file: string): Promise<Found | undefined> {
+    const dumped = this.codeByFile.get(file);
+    const { interactive, generatedCode } =
+      this.cells
+        .map(({ metadata }) => metadata as Origin)
+        .filter(
+          ({ generatedCode: ran }) => ran && (ran.code === dumped || ran.runtimeFile === file),
+        )
+        .at(-1) ?? {};
+    if (!interactive || !generatedCode) return undefined;
+    const opening = vscode.workspace.openTextDocument(vscode.Uri.parse(interactive.uristring));
     const document = await opening.then(undefined, () => undefined);
-    const above = document && linesAboveInScript(code, document.getText(), origin.lineIndex);
-    return document && above !== undefined ? { document, above } : undefined;
+    if (!document) return undefined;
+    const above = linesAboveInScript(generatedCode.code, document.getText(), interactive.lineIndex);
+    return above === undefined ? undefined : { document, above };
   }
 }

@@ -34,9 +34,9 @@ export function toLocalPath(file: string, mappings: PathMapping[], directory: st
   return file;
 }
 
-/** ipykernel names a cell's code by a hash of its text. */
+/** A cell's code is named by a hash of its text, in ipykernel's way or in IPython's. */
 export function isCell(file: string): boolean {
-  return /[\\/]ipykernel_\d+[\\/]\d+\.py$/.test(file);
+  return /[\\/]ipykernel_\d+[\\/]\d+\.py$|^<ipython-input-/.test(file);
 }
 
 export function placeText({ file, line }: Source): string {

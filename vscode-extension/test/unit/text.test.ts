@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { placeText, readMappings, toLocalPath } from "../../src/debug/pathMappings";
+import { linesAboveInCell, linesAboveInScript } from "../../src/debug/cellText";
+import { isCell, placeText, readMappings, toLocalPath } from "../../src/debug/pathMappings";
 import { findIds } from "../../src/ids";
 import { defaultExpression } from "../../src/language/defaultExpression";
 import { withoutIcons, withoutLinks } from "../../src/plainText";
@@ -52,6 +53,17 @@ test("a place is its file's name, or a cell", () => {
   const places = ["C:\\app\\net.py", "/tmp/ipykernel_41/1176648269.py", "/runs/12/3.py"];
   const texts = places.map((file) => placeText({ file, line: 5 }));
   assert.deepEqual(texts, ["net.py:5", "cell:5", "3.py:5"]);
+});
+
+test("a cell is found in its document, whatever the line ends and the blank lines", () => {
+  assert.equal(linesAboveInCell("\nx = 1\n", "\r\n  \r\nx = 1"), 2);
+  assert.equal(linesAboveInCell("x = 1", "x = 1\ny = 2"), undefined);
+  const script = "import os\r\n# %%\r\nstep()\r\n\r\n# %%\r\nstep()\r\n";
+  assert.equal(linesAboveInScript("# %%\nstep()\n", script, 0), 1);
+  assert.equal(linesAboveInScript("# %%\nstep()\n", script, 5), 4);
+  assert.equal(linesAboveInScript("breakpoint()\n# %%\nstep()\n", script, 5), 3);
+  assert.equal(linesAboveInScript("# %%\nstep(2)\n", script, 0), undefined);
+  assert.equal(isCell("<ipython-input-2-9c0d34ab4dab>"), true);
 });
 
 test("paths follow pathMappings", () => {

@@ -1,7 +1,8 @@
 """A debug adapter in place of the Jupyter extension's: it relays DAP to a real ipykernel.
 
-Its argument lists cells, each with a `uri`, its `code` and a `shift`. Like Jupyter, it shifts the
-lines of frames and breakpoints, and nothing else. Only the last cell runs under the debugger.
+Its argument has `cells`, each with a `uri`, its `code` and a `shift`. Like Jupyter, it shifts the
+lines of frames and breakpoints, and nothing else. Cells with a `name` are compiled under that, and
+left to debugpy's source map. Only the last cell runs under the debugger, after all `requests`.
 """
 
 import asyncio
@@ -46,10 +47,20 @@ async def set_breakpoints(request, cells, ask):
 
 async def main():
     manager, client = await start_new_async_kernel(stdout=sys.stderr)
-    *earlier, debugged = json.loads(sys.argv[1])
+    given = json.loads(sys.argv[1])
+    *earlier, debugged = given["cells"]
+    awaited = ["configurationDone", *(command for command, _ in given["requests"])]
+    cells = {}
+
+    async def name_next(cell):
+        if "name" in cell:
+            code = f"__import__('os').environ['IPYKERNEL_CELL_NAME'] = {cell['name']!r}"
+            await client.execute_interactive(code, silent=True)
+
     for cell in earlier:
-        await client.execute_interactive(cell["code"], output_hook=lambda _: None)
-    cells, steps = {}, 0
+        await name_next(cell)
+        await client.execute_interactive(cell["code"])
+    await name_next(debugged)
 
     async def ask(request):
         client.control_channel.send(client.session.msg("debug_request", request))
@@ -66,11 +77,11 @@ async def main():
         request = json.loads(text)
         request.setdefault("arguments", {})
         command = request["command"]
-        if command == "attach":
-            for cell in (*earlier, debugged):
+        if command == "attach" and "name" not in debugged:
+            for cell in given["cells"]:
                 dump = {**request, "command": "dumpCell", "arguments": {"code": cell["code"]}}
                 cells[(await ask(dump))["body"]["sourcePath"]] = cell
-        is_split = command == "setBreakpoints"
+        is_split = cells and command == "setBreakpoints"
         reply = await (set_breakpoints(request, cells, ask) if is_split else ask(request))
         body = reply.get("body") or {}
         for place in (*body.get("stackFrames", ()), *body.get("breakpoints", ())):
@@ -78,9 +89,10 @@ async def main():
         if command == "disconnect":
             await manager.shutdown_kernel(now=True)
         write(reply)
-        # It runs once the editor has dumped each cell, and has set its breakpoints.
-        if command in ("dumpCell", "configurationDone") and (steps := steps + 1) > len(cells):
-            client.execute(debugged["code"])
+        if command in awaited:
+            awaited.remove(command)
+            if not awaited:
+                client.execute(debugged["code"])
     events.cancel()
 
 

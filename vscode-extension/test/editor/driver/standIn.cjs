@@ -2,27 +2,22 @@
 
 const vscode = require("vscode");
 
-const KERNEL_TYPES = ["Python Kernel Debug Adapter", "Python Interactive Window Debug Adapter"];
-
 exports.registerStandIn = (context) => {
   const python = process.env.DRIVER_PYTHON;
   const kernel = context.asAbsolutePath("kernel.py");
+  const createDebugAdapterDescriptor = ({ configuration: { connect, cells, requests } }) => {
+    if (connect) return new vscode.DebugAdapterServer(connect.port, connect.host);
+    const args = cells ? [kernel, JSON.stringify({ cells, requests })] : ["-m", "debugpy.adapter"];
+    return new vscode.DebugAdapterExecutable(python, args);
+  };
   context.subscriptions.push(
-    vscode.debug.registerDebugAdapterDescriptorFactory("debugpy", {
-      createDebugAdapterDescriptor: ({ configuration: { connect } }) =>
-        connect
-          ? new vscode.DebugAdapterServer(connect.port, connect.host)
-          : new vscode.DebugAdapterExecutable(python, ["-m", "debugpy.adapter"]),
-    }),
-    ...KERNEL_TYPES.map((type) =>
-      vscode.debug.registerDebugAdapterDescriptorFactory(type, {
-        createDebugAdapterDescriptor: ({ configuration: { cells } }) =>
-          new vscode.DebugAdapterExecutable(python, [kernel, JSON.stringify(cells)]),
-      }),
+    ...context.extension.packageJSON.contributes.debuggers.map(({ type }) =>
+      vscode.debug.registerDebugAdapterDescriptorFactory(type, { createDebugAdapterDescriptor }),
     ),
+    // Jupyter sends some requests through the editor, where other extensions see them.
     vscode.debug.onDidStartDebugSession(async (session) => {
-      for (const { code } of session.configuration.cells ?? [])
-        await session.customRequest("dumpCell", { code });
+      for (const request of session.configuration.requests ?? [])
+        await session.customRequest(...request);
     }),
     // In place of the Interactive Window: its file is a list of each cell's metadata.
     vscode.workspace.registerNotebookSerializer("stand-in", {

@@ -5,6 +5,7 @@ import { buildMicrosoftExtensions } from "./build.mjs";
 
 export const MICROSOFT_SETTINGS = {
   "jupyter.experiments.enabled": false,
+  "python.defaultInterpreterPath": python,
   "python.experiments.enabled": false,
   "python.createEnvironment.trigger": "off",
   "python.terminal.activateEnvironment": false,
@@ -17,17 +18,21 @@ export const MICROSOFT_SETTINGS = {
 export function installMicrosoftExtensions(extensions, driver) {
   const path = join(driver, "package.json");
   const manifest = JSON.parse(fs.readFileSync(path, "utf8"));
-  fs.writeFileSync(path, JSON.stringify({ ...manifest, contributes: {} }));
+  // Jupyter reads this setting but does not declare it, and only a declared one can be written.
+  const properties = { "jupyter.forceIPyKernelDebugger": { type: "boolean" } };
+  const contributes = { configuration: { properties } };
+  fs.writeFileSync(path, JSON.stringify({ ...manifest, contributes }));
   return buildMicrosoftExtensions().flatMap(({ id, directory }) => {
     fs.symlinkSync(directory, join(extensions, basename(directory)));
     return ["--enable-proposed-api", id];
   });
 }
 
-/** The Python extension does not obey its setting for this. */
+/** A choice that is made while the Python extension is still starting up gets overwritten. */
 export function chooseInterpreter(editor) {
   return editor.host(async (vscode, path) => {
     const { environments } = await vscode.extensions.getExtension("ms-python.python").activate();
+    await environments.refreshEnvironments();
     await environments.updateActiveEnvironmentPath(path, vscode.workspace.workspaceFolders[0]);
   }, python);
 }

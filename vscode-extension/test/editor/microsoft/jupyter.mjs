@@ -22,12 +22,11 @@ export async function debugNotebook(editor, path) {
   await editor.host((vscode) => void vscode.commands.executeCommand("jupyter.runAndDebugCell"));
 }
 
-export async function debugSections(editor) {
+export async function debugSections(editor, path, { byProtocol }) {
+  await editor.set("jupyter.forceIPyKernelDebugger", byProtocol);
   const lens = (title) => editor.page.locator(".codelens-decoration a", { hasText: title });
   await lens("Run Cell").first().click();
-  await aCellHasRun(editor, "interactive").finally(() =>
-    editor.page.screenshot({ path: "/tmp/ms-iw.png" }),
-  ); //TEMP
+  await aCellHasRun(editor, "interactive");
   await lens("Debug Cell").last().click();
 }
 

@@ -9,14 +9,13 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.body = nn.Linear(3, 4)
-        self.head = nn.Linear(5, 2)
 
     def forward(self, x):
         return self.body(x).sigmoid()
 
-    def classify(self, features):
+    def flatten(self, features):
         scaled = features * 2
-        return self.head(scaled)
+        return scaled.t().view(8)
 
 
 offset = torch.zeros(7)
@@ -28,4 +27,4 @@ hidden = model(torch.ones(2, 3))
 hidden += 1
 loss = hidden.sum()
 print(loss)  # stop
-model.classify(hidden)
+model.flatten(hidden)

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import * as fs from "node:fs";
 import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
 import { explanation } from "../explanation.mjs";
@@ -13,8 +14,12 @@ const { debugNotebook, debugSections } = WITH_MICROSOFT ? microsoft : standIn;
 export function notebook(editor) {
   describe("in a notebook whose cells start with blank lines", () =>
     cells(editor, { file: "cells.ipynb", label: "cell", debug: debugNotebook }));
-  describe("in the Interactive Window", () =>
-    cells(editor, { file: "sections.py", label: "sections.py", debug: debugSections }));
+  // Jupyter attaches to a local kernel by itself, and debugs a remote one by the kernel's protocol.
+  for (const by of ["source map", "protocol"]) {
+    const debug = (...args) => debugSections(...args, { byProtocol: by === "protocol" });
+    describe(`in the Interactive Window, by ${by}`, () =>
+      cells(editor, { file: "sections.py", label: "sections.py", debug }));
+  }
 }
 
 function cells(editor, { file, label, debug }) {
@@ -25,7 +30,8 @@ function cells(editor, { file, label, debug }) {
     .getByRole("checkbox");
   // Jupyter allows for the blank line that starts a debugged cell, though the kernel keeps it. So a
   // breakpoint there stops one line early.
-  const breaks = [debug === debugNotebook ? "model.classify" : "# stop", "return self.head"];
+  const breaks = [debug === debugNotebook ? "model.flatten" : "# stop", "return scaled"];
+  const original = fs.readFileSync(path);
   let lines;
 
   const lineOf = (mark) => lines.find(({ text }) => text.includes(mark));
@@ -70,7 +76,11 @@ function cells(editor, { file, label, debug }) {
   before(async () => {
     await editor.stopDebugging();
     await editor.command("workbench.view.debug");
-    lines = await editor.host(open, path);
+    // The editor takes a moment to notice that the Quick Fix was undone on disk.
+    await until(async () => {
+      lines = await editor.host(open, path);
+      assert.ok(lineOf(".view(8)"));
+    });
     await editor.host((vscode, places) => {
       const at = ({ uri, line }) =>
         new vscode.Location(vscode.Uri.parse(uri), new vscode.Position(line, 0));
@@ -78,7 +88,7 @@ function cells(editor, { file, label, debug }) {
       vscode.debug.addBreakpoints(places.map((each) => new vscode.SourceBreakpoint(at(each))));
     }, breaks.map(lineOf));
     await debug(editor, path);
-    if (debug !== debugSections) return;
+    if (debug === debugNotebook) return;
     // The Interactive Window first stops at the top of the cell.
     await panel.shows(new RegExp(`^${placeOf("model = Net")} `));
     await editor.command("workbench.action.debug.continue");
@@ -89,6 +99,7 @@ function cells(editor, { file, label, debug }) {
     await editor.stopDebugging();
     await editor.command("workbench.action.files.saveAll");
     await editor.command("workbench.action.closeAllEditors");
+    fs.writeFileSync(path, original);
   });
 
   test("the panel counts lines as the editor does", async () => {
@@ -101,14 +112,14 @@ function cells(editor, { file, label, debug }) {
 
   test("the stopped cell has hints, and both have hovers", async () => {
     await editor.sourceShows(/loss +f32\[\] *= hidden/, /offset = torch/);
-    await page.screenshot({ path: `/tmp/ms-${label}.png` }); //TEMP
     await hoverShows("loss", /f32\[\][^]*Lineage/);
     await hoverShows("offset", /f32\[7\]/);
   });
 
   test("a finding is on its line, and its view quotes and links that line", async () => {
     await isMarked("modified-in-place", "self.body(x)");
-    const full = await explanation(editor, /The backward of loss will fail/);
+    await (await panel.find("Findings", /backward/)).element.click();
+    const full = await explanation(editor, /modified-in-place/);
     const place = full.locator(".place", { hasText: "self.body(x)" }).locator("a").first();
     assert.equal(await place.innerText(), placeOf("self.body(x)"));
     await place.click();
@@ -122,7 +133,7 @@ function cells(editor, { file, label, debug }) {
 
   test("a function of the earlier cell has hints and hovers", async () => {
     await editor.command("workbench.action.debug.continue");
-    await panel.shows(new RegExp(`^${placeOf("return self.head")} .*classify`));
+    await panel.shows(new RegExp(`^${placeOf("return scaled")} .*flatten`));
     await editor.sourceShows(/scaled +f32\[2, 4\] *= features/);
     await hoverShows("scaled", /f32\[2, 4\][^]*Lineage/);
   });
@@ -130,15 +141,15 @@ function cells(editor, { file, label, debug }) {
   test("the Quick Fix for a crash edits the earlier cell", async () => {
     await userUncaught.check();
     await editor.command("workbench.action.debug.continue");
-    const full = await explanation(editor, /size-mismatch/);
-    assert.equal(await full.locator("mark").first().innerText(), "self.head(scaled)");
-    await isMarked("size-mismatch", "nn.Linear(5");
-    await full.locator(".place", { hasText: "nn.Linear(5" }).locator("a").click();
-    await cursorIsAt("nn.Linear(5");
+    const full = await explanation(editor, /view-not-contiguous/);
+    assert.equal(await full.locator("mark").first().innerText(), "scaled.t().view(8)");
+    await isMarked("view-not-contiguous", "return scaled");
+    await full.locator(".place a").first().click();
+    await cursorIsAt("return scaled");
     await editor.command("editor.action.quickFix");
-    await page.locator(".action-widget .monaco-list-row", { hasText: "in_features" }).waitFor();
+    await page.locator(".action-widget .monaco-list-row", { hasText: "Use reshape" }).waitFor();
     await page.keyboard.press("Enter");
-    await editor.sourceShows(/self\.head = nn\.Linear\(4, 2\)/);
+    await editor.sourceShows(/scaled\.t\(\)\.reshape\(8\)/);
   });
 }
 
