@@ -130,3 +130,8 @@ def test_no_hints_where_the_file_does_not_fit_the_frame():
     assert hint_sites(locate_frame(text, "f", 1, 2))
     assert hint_sites(locate_frame(text, "f", 5, 6)) == []
     assert hint_sites(locate_frame(text, "f", 1, 9)) == []
+
+
+def test_an_assignment_in_an_earlier_cell_gets_no_hint():
+    frame = locate_frame("x = 1\n# %%\ny = 2\npass\n", "<module>", 1, 4, above=1)
+    assert [site.text for site in hint_sites(frame)] == ["y"]

@@ -113,7 +113,9 @@ async def _stopped_in(server: LanguageServer, uri: str) -> tuple[EditorStop, Fra
     code = await stop.ask("scope")
     if not code:
         return None
-    return stop, locate_frame(text, code["function"], code["firstLine"], code["line"], code["above"])
+    return stop, locate_frame(
+        text, code["function"], code["firstLine"], code["line"], code["above"]
+    )
 
 
 def _namespace(uri: str) -> str:
