@@ -103,7 +103,8 @@ export function defaultLayout(editor) {
 
   test("the end of a path stands for the path, selected or typed", async () => {
     await page.mouse.dblclick(...(await editor.pointAt(FILE, "return self.he‸ad(")));
-    const point = await page.locator(".editor-instance .selected-text").first().boundingBox();
+    const selected = page.locator(".editor-instance .selected-text").first();
+    const point = await until(async () => (await selected.boundingBox()) ?? assert.fail("redrawn"));
     await editor.choose("Show Hooks on This Module", () =>
       page.mouse.click(point.x + 9, point.y + 9, { button: "right" }),
     );
