@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import * as fs from "node:fs";
 import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
 import { explanation } from "../explanation.mjs";
@@ -31,7 +30,6 @@ function cells(editor, { file, label, debug }) {
   // Jupyter allows for the blank line that starts a debugged cell, though the kernel keeps it. So a
   // breakpoint there stops one line early.
   const breaks = [debug === debugNotebook ? "model.flatten" : "# stop", "return scaled"];
-  const original = fs.readFileSync(path);
   let lines;
 
   const lineOf = (mark) => lines.find(({ text }) => text.includes(mark));
@@ -76,11 +74,7 @@ function cells(editor, { file, label, debug }) {
   before(async () => {
     await editor.stopDebugging();
     await editor.command("workbench.view.debug");
-    // The editor takes a moment to notice that the Quick Fix was undone on disk.
-    await until(async () => {
-      lines = await editor.host(open, path);
-      assert.ok(lineOf(".view(8)"));
-    });
+    lines = await editor.host(open, path);
     await editor.host((vscode, places) => {
       const at = ({ uri, line }) =>
         new vscode.Location(vscode.Uri.parse(uri), new vscode.Position(line, 0));
@@ -97,9 +91,9 @@ function cells(editor, { file, label, debug }) {
   after(async () => {
     if (await userUncaught.count()) await userUncaught.uncheck();
     await editor.stopDebugging();
+    await editor.host(restore, lineOf("return scaled"));
     await editor.command("workbench.action.files.saveAll");
     await editor.command("workbench.action.closeAllEditors");
-    fs.writeFileSync(path, original);
   });
 
   test("the panel counts lines as the editor does", async () => {
@@ -168,4 +162,12 @@ async function open(vscode, path) {
       .split("\n")
       .map((text, line) => ({ uri: document.uri.toString(), line, text })),
   );
+}
+
+/** Runs in the extension host. Gives a line its old text back. */
+async function restore(vscode, { uri, line, text }) {
+  const document = await vscode.workspace.openTextDocument(vscode.Uri.parse(uri));
+  const edit = new vscode.WorkspaceEdit();
+  edit.replace(document.uri, document.lineAt(line).range, text);
+  await vscode.workspace.applyEdit(edit);
 }
