@@ -25,12 +25,15 @@ export async function debugNotebook(editor, path) {
 export async function debugSections(editor, path, { byProtocol }) {
   await editor.set("jupyter.forceIPyKernelDebugger", byProtocol);
   const lens = (title) => editor.page.locator(".codelens-decoration a", { hasText: title });
-  await lens("Run Cell").first().click();
-  await aCellHasRun(editor, "interactive");
+  // Just after an earlier window has closed, a click may run nothing. A second run does no harm.
+  await until(async () => {
+    await lens("Run Cell").first().click();
+    await aCellHasRun(editor, "interactive", 15_000);
+  });
   await lens("Debug Cell").last().click();
 }
 
-function aCellHasRun(editor, type) {
+function aCellHasRun(editor, type, patience) {
   return until(async () => {
     const hasRun = await editor.host(
       (vscode, type) =>
@@ -40,5 +43,5 @@ function aCellHasRun(editor, type) {
       type,
     );
     assert.ok(hasRun, "no cell has run");
-  });
+  }, patience);
 }
