@@ -24,16 +24,15 @@ export async function debugNotebook(editor, path) {
 
 export async function debugSections(editor, path, { byProtocol }) {
   await editor.set("jupyter.forceIPyKernelDebugger", byProtocol);
-  const lens = (title) => editor.page.locator(".codelens-decoration a", { hasText: title });
-  // Just after an earlier window has closed, a click may run nothing. A second run does no harm.
-  await until(async () => {
-    await lens("Run Cell").first().click();
-    await aCellHasRun(editor, "interactive", 15_000);
-  });
-  await lens("Debug Cell").last().click();
+  // The page does not hold the lenses in the order of their lines, so each is known by a neighbour.
+  const lens = (title, beside) =>
+    editor.page.locator(".codelens-decoration", { hasText: beside }).getByText(title);
+  await lens("Run Cell", "Run Below").click();
+  await aCellHasRun(editor, "interactive");
+  await lens("Debug Cell", "Run Above").click();
 }
 
-function aCellHasRun(editor, type, patience) {
+function aCellHasRun(editor, type) {
   return until(async () => {
     const hasRun = await editor.host(
       (vscode, type) =>
@@ -43,5 +42,5 @@ function aCellHasRun(editor, type, patience) {
       type,
     );
     assert.ok(hasRun, "no cell has run");
-  }, patience);
+  });
 }
