@@ -14,8 +14,8 @@ VENV := .venv/installed
 TOOLS := .venv/tools-installed
 MODULES := vscode-extension/node_modules/.package-lock.json
 
-.PHONY: demo vsix test lint test-python test-extension test-full test-corner test-gpu bench
-.PHONY: install install-oldest install-newest
+.PHONY: demo vsix test lint test-python test-extension test-full test-corner test-gpu
+.PHONY: test-microsoft bench install install-oldest install-newest
 # Debugged programs and the editor each want a core, so targets never overlap.
 .NOTPARALLEL:
 
@@ -56,6 +56,11 @@ test-full: test corner-oldest corner-newest
 	$(BIN)/pytest -n 2 -m full
 	TORCHLOUPE_TEST_TRANSPORT=evaluate $(BIN)/pytest $(WORKERS) tests/cli
 	$(NPM) run test:editor -- full
+	EDITOR_TRANSPORT=evaluate $(NPM) run test:editor -- all
+
+# It builds Microsoft's extensions first, from GitHub or from the checkouts in MICROSOFT_SOURCES.
+test-microsoft: $(TOOLS) vsix
+	EDITOR_DEBUGGERS=microsoft $(NPM) run test:editor -- all
 
 # With a Python that has torch for its GPU, and `pip install -e ".[test]"`.
 test-gpu:
