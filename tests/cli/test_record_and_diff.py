@@ -65,7 +65,7 @@ def test_record_twice_then_diff_and_stop_there(tmp_path):
     (stop,) = torchloupe("run", *options, "program.py", "no residual").stops
     assert stop["function"] == "forward" and stop["reason"].startswith("model[0], step 1")
     assert stop["answers"][0]["rows"][0]["data"]["shape"] == [3, 4]
-    assert of_kind(stop["answers"][1]["rows"], "layer")[0]["data"]["name"] == "self.linear"
+    assert of_kind(stop["answers"][1]["rows"], "layer")[0]["data"]["name"] == "model[0].linear"
 
 
 def test_diff_opens_version_1_without_torch():

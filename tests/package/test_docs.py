@@ -61,7 +61,7 @@ EXAMPLES = [
 def test_an_example_is_an_excerpt_of_what_is_printed(command, output):
     def lines(text):
         """Ids differ between runs, and the last digits of a float between processors."""
-        return re.sub(r"\d{9,}|-?\d+\.\d+(e-\d+)?", "#", text).splitlines()
+        return re.sub(r"\d{9,}|-?\d+\.\d+(e-\d+)?|[▁-█]+", "#", text).splitlines()
 
     words = [ROOT / word if word.endswith(".py") else word for word in shlex.split(command)]
     if "--break" in words:

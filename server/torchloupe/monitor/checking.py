@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +28,7 @@ class _Process:
         self._settings = json.loads(settings)
         import_watch.when_torch_is_imported(self._start)
         spawn.get_preparation_data = _with_start(spawn.get_preparation_data, settings)
+        _follow_ranks(settings)
 
     def _start(self, late: bool) -> None:
         """This runs inside the program's `import torch`, so it never raises."""
@@ -120,3 +122,20 @@ def _with_start(prepare: Callable[[str], dict[str, Any]], settings: str) -> Any:
         return {**prepare(name), "torchloupe": _StartInChild(settings)}
 
     return prepare_with_start
+
+
+def _follow_ranks(settings: str) -> None:
+    """torchrun, accelerate and Lightning start each rank as a program with its own LOCAL_RANK."""
+    popen: Any = subprocess.Popen
+    start, own_rank = popen.__init__, os.environ.get("LOCAL_RANK")
+
+    @wraps(start)
+    def start_checked(self: object, args: Any, *rest: Any, **options: Any) -> None:
+        is_rank = (options.get("env") or {}).get("LOCAL_RANK", own_rank) != own_rank
+        if is_rank and type(args) in (list, tuple) and [*args[:1]] == [sys.executable]:
+            at = 2 if "-u" in args[1:2] else 1
+            if args[at:] and (args[at] == "-m" or not str(args[at]).startswith("-")):
+                args = [*args[:at], _START, settings, *args[at:]]
+        start(self, args, *rest, **options)
+
+    popen.__init__ = start_checked

@@ -36,16 +36,18 @@ def test_variables_shows_values(device):
     loss, large = device.put(torch.tensor(2.5)), device.put(torch.arange(100_000))
     thread = thread_state.of_this_thread()
     assert variables.line(loss, thread) == "f32[]  = 2.5"
-    assert variables.line([loss], thread) is None
+    assert variables.line([loss], thread) == "[f32[] = 2.5]"
     assert variables.line(large, thread) == "i64[100000]  [0, 1, 2, …, 99997, 99998, 99999]"
     assert dict(each[:2] for each in variables.children(loss, thread))["values"] == "2.5"
 
 
-def test_a_busy_stream_is_waited_for_once_and_what_was_not_read_is_listed(device, monkeypatch):
+def test_a_busy_stream_is_waited_for_once_and_what_was_not_read_is_listed(
+    device, monkeypatch, recording
+):
     model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(20)))
-    for each in model.parameters():
+    spoilt = model(torch.full([2], math.nan))[0]
+    for each in (spoilt, *model.parameters()):
         device.put(each)
-    spoilt = device.put(torch.tensor([math.nan]))
     device.is_busy, now = True, [0.0]
 
     class Clock:
@@ -63,7 +65,7 @@ def test_a_busy_stream_is_waited_for_once_and_what_was_not_read_is_listed(device
 
 
 def test_any_unreadable_tensor_is_listed():
-    freed = torch.ones(4)
+    freed = torch.ones(4, requires_grad=True) * 2
     freed.untyped_storage().resize_(0)
     answer = text(ask("findings"))
     assert "the values of freed: its storage was freed" in answer and "No findings" not in answer

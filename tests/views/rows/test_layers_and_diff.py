@@ -75,7 +75,7 @@ def test_the_latest_calls_of_two_modules_or_of_their_parts(record):
     answer = torchloupe.diff(reference, port).to_dict()
     first = of_kind(answer["rows"], "difference")[0]["data"]
     assert (answer["target"], first["name"], first["other"]) == (
-        "reference, port",
+        "(reference, port)",
         "reference.act",
         "port.act",
     )

@@ -103,7 +103,7 @@ def computable(array: torch.Tensor) -> torch.Tensor:
     backend = backends.of(array)
     if backend is None or backend.is_host or not array.numel():
         return array
-    must_move = not backend.computes_exactly or array.device in _full
+    must_move = needs_host(array)
     steps = zip(array.shape, array.stride(), strict=True)
     span = 1 + sum((size - 1) * stride for size, stride in steps)
     if span <= (_MOST_COPIED if must_move else _ALWAYS_COPIED):
@@ -111,6 +111,13 @@ def computable(array: torch.Tensor) -> torch.Tensor:
         memory = backend.to_host(array.as_strided((span,), (1,)))
         return memory.as_strided(array.shape, array.stride())
     return backend.to_host(array) if must_move and array.numel() <= _MOST_COPIED else array
+
+
+def needs_host(array: torch.Tensor) -> bool:
+    """Within `reading`: whether no kernel may run on it where it is."""
+    backend = backends.of(array)
+    is_on_device = backend is not None and not backend.is_host
+    return is_on_device and (array.device in _full or not (backend and backend.computes_exactly))
 
 
 def _wait(device: torch.device, state: DeviceState, hindrance: Callable[[], str | None]) -> None:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import torch
 
-from .blocks import as_real
+from ..devices.access import computable, needs_host
+from .blocks import BLOCK, as_real, in_index_order
 
 SAMPLE = 1 << 14
 MAX_CLASSES = 64
@@ -58,11 +59,13 @@ def widened(spread: Spread, cells: torch.Tensor) -> tuple[float, float]:
 
 
 def _sample(array: torch.Tensor) -> torch.Tensor:
-    count = array.numel()
+    count, array = array.numel(), computable(array)
     if count > SAMPLE:
         # Steps of the golden ratio never line up with the tensor's sizes.
         places = (torch.arange(SAMPLE, dtype=torch.float64) * 0.6180339887498949).frac_() * count
         places, offsets = places.long(), torch.zeros(SAMPLE, dtype=torch.int64)
+        if needs_host(array):
+            return _picked_by_blocks(array, places)
         for size, stride in zip(array.shape[::-1], array.stride()[::-1], strict=True):
             offsets += places % size * stride
             places //= size
@@ -71,6 +74,14 @@ def _sample(array: torch.Tensor) -> torch.Tensor:
             memory = memory.view(_WORDS[memory.element_size()])
         array = memory[offsets.to(array.device)].view(array.dtype)
     return as_real(array.cpu()).flatten()
+
+
+def _picked_by_blocks(array: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+    picked = []
+    for block in in_index_order(array, BLOCK):
+        picked.append(as_real(block)[places[(places >= 0) & (places < len(block))]])
+        places = places - len(block)
+    return torch.cat(picked)
 
 
 def _without_gaps(distinct: torch.Tensor) -> torch.Tensor:

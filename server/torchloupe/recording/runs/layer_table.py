@@ -19,6 +19,7 @@ MAX_LAYERS = 50_000
 MAX_SETTINGS = 64
 MAX_TEXT = 60
 _PLAIN = (bool, int, float, str, type(None))
+_CONTAINERS = (torch.nn.ModuleList, torch.nn.ModuleDict, torch.nn.Sequential)
 
 
 class LayerTable:
@@ -37,6 +38,8 @@ class LayerTable:
         """One that is built anew for each call, as in `nn.ReLU()(x)`, keeps its number."""
         if id(module) in self._by_id or len(self.layers) >= MAX_LAYERS:
             return self.known(module)
+        if caller != NO_LAYER and self._was_put_in(module, caller):
+            return self.known(module)
         kind = type_name(module)
         earlier = self._by_site.get((site, kind))
         if earlier is not None and self.modules[earlier]() is None:
@@ -51,6 +54,20 @@ class LayerTable:
         self._add(module, name, root, path)
         self._by_site[site, kind] = self._by_id[id(module)]
         return self._by_id[id(module)]
+
+    def _was_put_in(self, module: Any, caller: int) -> bool:
+        """Whether it was registered since its caller was numbered. It then takes over its name."""
+        around, holder = self.layers[caller], self.modules[caller]()
+        pending = [(holder, around.name, around.path)] if holder is not None else []
+        for holder, name, path in pending:
+            for key, child in children(holder):
+                place = name + _step(key), f"{path}.{key}".lstrip(".")
+                if child is module:
+                    self._add(module, place[0], around.root, place[1])
+                    return True
+                if issubclass(type(child), _CONTAINERS) and len(pending) < MAX_LAYERS:
+                    pending.append((child, *place))
+        return False
 
     def _unused(self, name: str) -> str:
         names = (name if number == 1 else f"{name} #{number}" for number in count(1))
@@ -70,10 +87,7 @@ class LayerTable:
         self.layers[number : number + 1], self.modules[number : number + 1] = [layer], [reference]
         size = sum(map(_size, torch_private.registry(module, "_parameters").values()))
         for key, child in inside:
-            step = (
-                f"[{key}]" if key.isdigit() else f".{key}" if key.isidentifier() else f"[{key!r}]"
-            )
-            size += self._add(child, name + step, root, f"{path}.{key}".lstrip("."))
+            size += self._add(child, name + _step(key), root, f"{path}.{key}".lstrip("."))
         self.layers[number] = layer._replace(size=size)
         return size
 
@@ -81,6 +95,10 @@ class LayerTable:
 def children(module: Any) -> list[tuple[str, Any]]:
     held = torch_private.registry(module, "_modules").items()
     return [(key, child) for key, child in held if child is not None]
+
+
+def _step(key: str) -> str:
+    return f"[{key}]" if key.isdigit() else f".{key}" if key.isidentifier() else f"[{key!r}]"
 
 
 def settings_of(stored: dict[Any, Any]) -> Settings:

@@ -88,8 +88,9 @@ def _row(scene: Scene, layer: int, series: list[Figures]) -> Row:
             made.tone = "error"
         if values and (figure != "dead" or any(values)):
             last = f"{values[-1]:.0%}" if figure == "dead" else wording.number(values[-1], 2)
-            if figure == "update" and values[-1] < FLOOR:
-                last = f"<{FLOOR:g}"
+            if figure == "update":  # Below the floor, it is the estimate's own rounding.
+                last = f"<{FLOOR:g}" if values[-1] < FLOOR else last
+                values = [max(each, FLOOR) for each in values]
             texts.append(f"{_LABELS[figure]} {last} {trend(values)}".strip())
     made.detail = wording.spaced(*texts, type_name(module))
     return made
