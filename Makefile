@@ -15,7 +15,7 @@ TOOLS := .venv/tools-installed
 MODULES := vscode-extension/node_modules/.package-lock.json
 
 .PHONY: demo vsix test lint test-python test-extension test-full test-corner test-gpu
-.PHONY: test-microsoft bench install install-oldest install-newest
+.PHONY: test-microsoft bench install install-oldest install-newest install-newest-torch
 # Debugged programs and the editor each want a core, so targets never overlap.
 .NOTPARALLEL:
 
@@ -52,7 +52,7 @@ test-extension: $(TOOLS) vsix
 	$(NPM) run test:unit
 	$(NPM) run test:editor
 
-test-full: test corner-oldest corner-newest
+test-full: test corner-oldest corner-newest corner-newest-torch
 	$(BIN)/pytest -n 2 -m full
 	TORCHLOUPE_TEST_TRANSPORT=evaluate $(BIN)/pytest $(WORKERS) tests/cli
 	$(NPM) run test:editor -- full
@@ -72,7 +72,9 @@ bench: $(TOOLS)
 
 # The Python tests on the oldest or newest supported versions, from conda-forge's builds.
 oldest := python=3.10 pytorch-cpu=2.5.1
-newest := python=3.14 pytorch-cpu=2.14.1
+# It has no later CPU build for this Python, so the newest torch gets a corner of its own.
+newest := python=3.14 pytorch-cpu=2.10.0
+newest-torch := python=3.13 pytorch-cpu=2.14.1
 # The debugpy that Microsoft's extension bundles; .venv has a later one.
 BUNDLED_DEBUGPY := debugpy==1.8.21
 CORNER_TESTS ?=
@@ -85,8 +87,9 @@ corner-%: install-%
 
 test-corner:
 	$(MAKE) corner-oldest corner-newest CORNER_TESTS='$(SHORT_PASS) -k "not names_change"'
+	$(MAKE) corner-newest-torch CORNER_TESTS='tests/inspection/torch_private tests/cli/test_cases.py'
 
-install-oldest install-newest: install-%:
+install-oldest install-newest install-newest-torch: install-%:
 	@command -v micromamba >/dev/null || { echo "Install micromamba to test other versions."; exit 1; }
 	grep -qsx '$($*)' $(CORNERS)/$*/versions || { rm -rf $(CORNERS)/$* && \
 	  micromamba create -q -y -p $(CORNERS)/$* -c conda-forge $($*) pip && \

@@ -1,9 +1,11 @@
-"""The cost of recording on forward plus backward, under debugpy, against debugpy alone.
+"""The cost of recording under debugpy, against debugpy alone.
 
-`values` is measured over the first 200 whole training steps, with AdamW.
+A step of the MLP is forward and backward. The others, and all at `values`, end with AdamW's step.
 """
 
 import json
+from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,35 +21,47 @@ WAYS = {
     "anomaly": "`detect_anomaly`",
     "torchlens": "torchlens",
 }
-TARGETS = {("distilgpt2", "modules"): 1.03, ("tiny", "modules"): 1.6, ("distilgpt2", "ops"): 1.3}
-TARGETS |= {("distilgpt2", "values"): 1.05, ("tiny", "values"): 2.5}
+MODELS = {"distilgpt2": "distilgpt2", "transformer": "Tiny transformer", "mlp": "Tiny MLP"}
+TARGETS = {
+    "modules": {"distilgpt2": 1.03, "transformer": 1.1, "mlp": 1.25},
+    "values": {"distilgpt2": 1.05, "mlp": 2.5},
+    "ops": {"distilgpt2": 1.3, "mlp": 5},
+}
 MOST_MEMORY = 50e6
 
 
-def run() -> str:
-    debuggee.PATIENCE = 3600  # Its 400 steps of distilgpt2 come before the only stop.
+def run(device: str = "cpu") -> str:
+    measured = {
+        model: measure(model, WAYS, device)
+        for model in MODELS
+        if model != "distilgpt2" or find_spec("transformers")
+    }
+
+    def cell(model: str, way: str) -> str:
+        value, most = measured[model].get(way), TARGETS.get(way, {}).get(model)
+        if value is None:
+            return MISSING_PEER
+        return ratio(value) + (f" ({target(value, most)})" if most else "")
+
+    def memory(model: str) -> str:
+        size = measured[model]["memory"]
+        return f"{megabytes(size)} (≤ {megabytes(MOST_MEMORY)}{', missed' * (size > MOST_MEMORY)})"
+
+    rows = [["debugpy alone", *(duration(each["off"]) for each in measured.values())]]
+    rows += [[label, *(cell(model, way) for model in measured)] for way, label in WAYS.items()]
+    rows.append(["The record at `values`, after those steps", *map(memory, measured)])
+    return table(f"Recording on {device}", ["Way", *map(MODELS.__getitem__, measured)], rows)
+
+
+def measure(model: str, ways: Iterable[str], device: str = "cpu") -> dict[str, float]:
+    debuggee.PATIENCE = 3600  # All the steps come before the only stop.
     with TemporaryDirectory() as directory:
         results = Path(directory, "results.json")
-        program = debuggee.Debuggee(PROGRAM, Path(directory), arguments=[str(results)])
+        arguments = [str(results), device, model, *ways]
+        program = debuggee.Debuggee(PROGRAM, Path(directory), arguments=arguments, fresh=True)
         try:
             program.wait().finish()
         finally:
             program.close()
-        measured = json.loads(results.read_text())
-
-    def cell(model: str, way: str) -> str:
-        value, most = measured[model].get(way), TARGETS.get((model, way))
-        if value is None:
-            return MISSING_PEER
-        return ratio(value) + (f" (target {target(value, most)})" if most else "")
-
-    def memory(model: str) -> str:
-        size = measured[model]["memory"]
-        missed = ", missed" if size > MOST_MEMORY else ""
-        return f"{megabytes(size)} (target ≤ {megabytes(MOST_MEMORY)}{missed})"
-
-    models = "distilgpt2", "tiny"
-    rows = [["debugpy alone", *(duration(measured[model]["off"]) for model in models)]]
-    rows += [[label, *(cell(model, way) for model in models)] for way, label in WAYS.items()]
-    rows.append(["The record at `values`, after those steps", *map(memory, models)])
-    return table("Recording", ["Way", "distilgpt2", "Tiny MLP"], rows)
+        measured: dict[str, float] = json.loads(results.read_text())
+    return measured

@@ -12,7 +12,7 @@ from torchloupe.inspection.tensors.statistics import statistics
 from .measuring import MISSING_PEER, interleaved, megabytes, peer, ratio, seconds, table, target
 
 ELEMENTS = 100_000_000
-TARGETS = {torch.float32: 5, torch.bfloat16: 8}
+TARGETS = {torch.float32: 3, torch.bfloat16: 4.5}
 
 
 def run() -> str:

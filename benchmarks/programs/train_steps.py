@@ -1,4 +1,7 @@
-"""Runs under debugpy with the sidecar loaded, and times one step in each way of recording."""
+"""Runs under debugpy with the sidecar loaded, and times one step in each way of recording.
+
+Its arguments are the file for the results, the device, the model, and the ways.
+"""
 
 import gc
 import json
@@ -11,14 +14,15 @@ from pathlib import Path
 from statistics import median
 from types import CodeType, FunctionType, ModuleType
 
+import models
 import torch
-from torch import nn
-from transformers import GPT2Config, GPT2LMHeadModel
 
 recorder = sys.modules["_torchloupe.recording.recorder"]
 find = sys.modules["_torchloupe.recording.instrument"]._find
 FUNCTIONS = list(filter(None, (find(module, name) for module, name, _ in recorder._INSTRUMENTED)))
 STEPS, TURNS = 200, 20
+RESULTS, DEVICE, MODEL, *WAYS = sys.argv[1:]
+IS_SLOW = (MODEL, DEVICE) == ("distilgpt2", "cpu")
 
 
 def codes_at(level):
@@ -30,54 +34,58 @@ STOCK, RECORDING = codes_at("off"), codes_at("modules")
 
 
 def switch(way):
-    """Turning recording off would also empty the record, and a long run has a full one."""
+    """The level stays as it is for an unrecorded turn, since changing it empties the record."""
     is_level = way in ("modules", "values", "ops")
-    recorder.choose_level(way if is_level else "modules")
+    if is_level:
+        recorder.choose_level(way)
+    else:
+        recorder.ops.pop_mode()
     for function, code in zip(FUNCTIONS, RECORDING if is_level else STOCK, strict=True):
         function.__code__ = code
 
 
+def now():
+    if DEVICE == "cpu":
+        return time.process_time()
+    getattr(torch, DEVICE).synchronize()
+    return time.perf_counter()
+
+
 def timed(step, count):
-    start = time.process_time()
+    start = now()
     for _ in range(count):
         step()
-    return (time.process_time() - start) / count
+    return (now() - start) / count
 
 
-def measure(step, *, rounds, counts, fill):
-    """Seconds for "off", and for each other way its median ratio to the "off" on either side."""
+def measure(step, way):
+    """The seconds of an unrecorded step, and the median ratio to those on either side."""
 
     def turn(way):
         switch(way)
         with torch.autograd.detect_anomaly() if way == "anomaly" else nullcontext():
-            return timed(step, counts.get(way, counts["off"]))
+            return timed(step, 1 if IS_SLOW else 10)
 
+    switch("off" if way == "anomaly" else way)
+    # A long run has a full record, and is past the first steps, at which `ops` samples all values.
+    timed(step, 8 if IS_SLOW else 250 if way == "modules" else 70)
+    plain, ratios = [turn("off")], []
+    for _ in range((5 if IS_SLOW else 11) * (1 if way != "modules" else 2 if IS_SLOW else 9)):
+        taken = turn(way)
+        plain.append(turn("off"))
+        ratios.append(2 * taken / (plain[-2] + plain[-1]))
+    return {"off": median(plain), way: median(ratios)}
+
+
+def measure_values(step):
+    """From an empty record: summaries thin out, so the mean counts."""
     switch("modules")
-    timed(step, fill)
-    plain, ratios = [turn("off")], {way: [] for way in rounds}
-    for number in range(max(rounds.values())):
-        for way in [way for way, count in rounds.items() if number < count]:
-            taken = turn(way)
-            plain.append(turn("off"))
-            ratios[way].append(2 * taken / (plain[-2] + plain[-1]))
-    return {"off": median(plain), **{way: median(values) for way, values in ratios.items()}}
-
-
-def measure_values(model, backward):
-    """Whole training steps, from an empty record: summaries thin out, so the mean counts."""
-
-    def step():
-        backward()
-        optimizer.step()
-
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
-    switch("off")
     timed(step, 2)
     recorder.RECORD.clear()
     taken = {"off": 0.0, "values": 0.0}
     for way in [*taken] * TURNS:
         switch(way)
-        taken[way] += timed(step, STEPS // TURNS)
+        taken[way] += timed(step, 1 if IS_SLOW and way == "off" else STEPS // TURNS)
     return {"values": taken["values"] / taken["off"], "memory": size_of(recorder.RECORD)}
 
 
@@ -93,49 +101,35 @@ def size_of(record):
     return total
 
 
-def stepper(model, inputs, loss):
-    def step():
-        model.zero_grad()
-        loss(model(inputs)).backward()
-
-    return step
-
-
 def main():
     warnings.simplefilter("ignore")
-    tiny = nn.Sequential(*(layer for _ in range(20) for layer in (nn.Linear(32, 32), nn.ReLU())))
-    # distilgpt2's architecture. Its weights would need a download, and do not change the work.
-    gpt = GPT2LMHeadModel(GPT2Config(n_layer=6, use_cache=False)).train()
-    batch, tokens = torch.randn(8, 32), torch.randint(50_000, (2, 64))
+    model, inputs, loss = getattr(models, MODEL)(DEVICE)
+    optimizer = None
 
-    def next_token_loss(output):
-        return nn.functional.cross_entropy(
-            output.logits[:, :-1].flatten(0, 1), tokens[:, 1:].flatten()
-        )
+    def step():
+        (optimizer or model).zero_grad()
+        loss(model(inputs)).backward()
+        if optimizer is not None:
+            optimizer.step()
 
-    small, large = stepper(tiny, batch, torch.sum), stepper(gpt, tokens, next_token_loss)
-    results = {
-        "tiny": measure(
-            small,
-            rounds={"modules": 61, "ops": 9, "anomaly": 9},
-            counts={"off": 25, "ops": 10, "anomaly": 5},
-            fill=250,
-        ),
-        "distilgpt2": measure(
-            large, rounds={"modules": 15, "ops": 5, "anomaly": 3}, counts={"off": 1}, fill=1
-        ),
-    }
-    results["tiny"] |= measure_values(tiny, stepper(tiny, batch, lambda y: y.square().mean()))
-    results["distilgpt2"] |= measure_values(gpt, large)
+    def adamw():
+        """`foreach` is the default on a GPU. The loop that the CPU gets would hide our cost."""
+        return torch.optim.AdamW(model.parameters(), lr=1e-4, foreach=not IS_SLOW)
+
+    optimizer, results = None if MODEL == "mlp" else adamw(), {}
+    for way in [each for each in WAYS if each not in ("values", "torchlens")]:
+        results = measure(step, way) | results
+    if "values" in WAYS:
+        optimizer = optimizer or adamw()
+        results |= measure_values(step)
     switch("off")
-    if find_spec("torchlens"):  # Last, because it patches torch for good.
+    if "torchlens" in WAYS and find_spec("torchlens"):  # Last, because it patches torch for good.
         import torchlens
 
-        for name, model, inputs in (("tiny", tiny, batch), ("distilgpt2", gpt, tokens)):
-            # It runs the model once more, beside the program's own step.
-            extra = min(timed(lambda m=model, x=inputs: torchlens.trace(m, x), 1) for _ in range(2))
-            results[name]["torchlens"] = 1 + extra / results[name]["off"]
-    Path(sys.argv[1]).write_text(json.dumps(results))
+        # It runs the model once more, beside the program's own step.
+        extra = min(timed(lambda: torchlens.trace(model, inputs), 1) for _ in range(2))
+        results["torchlens"] = 1 + extra / results["off"]
+    Path(RESULTS).write_text(json.dumps(results))
 
 
 main()

@@ -5,6 +5,7 @@ import sys
 from torchloupe import terminal
 from torchloupe.inspection import thread_state, torch_private
 from torchloupe.inspection.python import scopes
+from torchloupe.inspection.reading import cancellable
 from torchloupe.inspection.snapshot import Snapshot
 from torchloupe.threads import start_hidden
 from torchloupe.views import answers
@@ -38,7 +39,7 @@ def with_scene(work, frame=None):
 
     def run():
         try:
-            with torch_private.quiet():
+            with cancellable(bool), torch_private.quiet():
                 results.append(work(Scene(Snapshot(*inputs))))
         except Exception as error:
             errors.append(error)

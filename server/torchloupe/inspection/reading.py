@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
+from .collector import rarely_collecting
+
 T = TypeVar("T")
 
 # Tests set this, so that a fault of ours raises instead of becoming a row.
@@ -29,7 +31,8 @@ def cancellable(
 ) -> Iterator[None]:
     _local.is_cancelled, _local.pause_others = is_cancelled, pause_others
     try:
-        yield
+        with rarely_collecting():
+            yield
     finally:
         _local.is_cancelled = _local.pause_others = None
 

@@ -1,4 +1,4 @@
-"""What is kept of module calls. It is written on the hot path, so it is plain and slotted."""
+"""What is kept of module calls. It is written on the hot path, so it is plain."""
 
 import weakref
 from collections import deque
@@ -26,35 +26,33 @@ class RunCount:
 
 
 class Call:
-    """One call of a module. It made the autograd nodes numbered from `start` up to `end`."""
+    """One call of a module. It made the autograd nodes numbered from `start` up to `end`.
 
-    __slots__ = (
-        *("log", "number", "time", "thread_calls", "parent", "start", "end", "site", "direct"),
-        *("args", "kwargs", "output", "grad", "in_backward", "raised", "hooked", "storage"),
-        *("in_function", "sample", "is_training", "mode", "entry"),
-    )
+    Under a debugger each assignment is dear, so what is usually the same has a default here.
+    """
+
     log: RunCount
     number: int  # 1 for the module's first call.
     time: int
     thread_calls: "ThreadCalls"
     parent: "Call | None"
     start: int
-    end: int | None  # None while it runs.
+    end: int | None = None  # None while it runs.
     site: Site
-    direct: bool  # Whether the instruction at `site` is the call itself.
+    direct = True  # Whether the instruction at `site` is the call itself.
     args: Any  # These three are as tensor_meta.py describes.
-    kwargs: Any
-    output: Any
-    grad: bool
+    kwargs: Any = None
+    output: Any = None
+    grad = True
     mode: Any  # The module's `training` flag.
-    in_backward: bool
-    in_function: bool  # In a custom Function's forward, as under reentrant checkpointing.
-    raised: str | None
-    hooked: tuple[int, ...] | None  # The forward hooks it began with, if it had any hooks.
-    storage: int | None  # Of its output, if a hook saw that.
-    sample: Any  # Its CallSample, if values are kept and this call is one of those sampled.
+    in_backward = False
+    in_function = False  # In a custom Function's forward, as under reentrant checkpointing.
+    raised: str | None = None
+    hooked: tuple[int, ...] | None = None  # The forward hooks it began with, if it had any hooks.
+    storage: int | None = None  # Of its output, if a hook saw that.
+    sample: Any = None  # Its CallSample, if values are kept and this call is one of those sampled.
     is_training: bool  # With a sample: whether the outermost call was in train mode with grad on.
-    entry: int  # Its place in the step's record, or -1.
+    entry = -1  # Its place in the step's record, or -1.
 
 
 class ThreadCalls:

@@ -59,47 +59,45 @@ def tell(listener: Callable[..., None], *arguments: Any) -> None:
 
 
 def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    record = RECORD
     try:
-        record = RECORD
-        if record.level == "off":
-            return None
         # Under jit.trace, reading a shape adds a node to the trace.
         if _exporting() or _tracing_state() is not None:
             _miss(module)
             return None
+        if (record.level != "modules" or record.threads_with_mode) and not _follow_level():
+            return None
+        call, state = Call(), module.__dict__
         try:
-            thread_calls = record.local.thread_calls
-        except AttributeError:
-            thread_calls = calls_of_this_thread()
-        if record.level == "ops":
-            if thread_calls.ops is None:
-                ops.push_mode(thread_calls)
-        elif record.threads_with_mode:  # A thread can only pop its own mode.
-            ops.pop_mode()
-        log = record.logs.get(id(module)) or log_of(module)
-        call = Call()
+            thread_calls, log = record.local.thread_calls, record.logs[id(module)]
+        except (AttributeError, KeyError):
+            thread_calls, log = calls_of_this_thread(), log_of(module)
         call.log, call.thread_calls, call.parent = log, thread_calls, thread_calls.current
-        call.end = call.output = call.raised = call.hooked = call.storage = call.sample = None
-        call.entry = -1
-        x = args[0] if len(args) == 1 else None
-        if type(x) is _Tensor and not (_intercepted(x) or _transform_level() or x.is_nested):
-            version = None if x.is_inference() else x._version
-            call.args = id(x), x.shape, x.dtype, x.requires_grad, version
-        else:
-            call.args = meta_of(args)
-        call.kwargs = meta_of(kwargs) if kwargs else None
-        call.grad = grad = _grad_enabled()
-        call.mode = module.__dict__.get("training")
-        # A custom Function's forward turns off both modes of autograd, as only inference mode does.
-        call.in_function = not (grad or _forward_grad_enabled() or _inference_mode())
-        call.in_backward = _graph_task() != -1
+        match args:
+            case (x,) if type(x) is _Tensor and not (
+                _intercepted(x) or _transform_level() or x.is_nested
+            ):
+                version = None if x.is_inference() else x._version
+                call.args = id(x), x.shape, x.dtype, x.requires_grad, version
+            case _:
+                call.args = meta_of(args)
+        if kwargs:
+            call.kwargs = meta_of(kwargs)
+        if not _grad_enabled():
+            call.grad = False
+            # A custom Function's forward turns off both modes, as otherwise only inference does.
+            call.in_function = not (_forward_grad_enabled() or _inference_mode())
+        if _graph_task() != -1:
+            call.in_backward = True
+        call.mode = state.get("training")
         frame = _frame(2).f_back or _frame(2)
         code = frame.f_code
-        call.direct = direct = code is _SEQUENTIAL or not (
+        if code is _SEQUENTIAL or not (
             code.co_name == "__call__" or code.co_filename.startswith(TORCH_DIRECTORY)
-        )
-        call.site = (code, frame.f_lasti) if direct else _site_of_call(frame)
-        state = module.__dict__
+        ):
+            call.site = code, frame.f_lasti
+        else:
+            call.site, call.direct = _site_of_call(frame), False
         if (
             state["_forward_pre_hooks"]
             or state["_forward_hooks"]
@@ -118,27 +116,37 @@ def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call |
         except Exception:
             pass
         return None
-    if record.keeps_values and (call.parent is None or call.parent.sample is not None):
-        tell(module_values.begin, call, module, args, kwargs)
-    if record.step_recorder is not None and (call.parent is None or call.parent.entry >= 0):
-        tell(record.step_recorder.begins, call, module, args, kwargs)
+    if record.keeps_values:
+        if call.parent is None or call.parent.sample is not None:
+            tell(module_values.begin, call, module, args, kwargs)
+        if record.step_recorder is not None and (call.parent is None or call.parent.entry >= 0):
+            tell(record.step_recorder.begins, call, module, args, kwargs)
     if record.call_listener is not None:
         tell(record.call_listener.begins, call, module, args, kwargs)
     return call
 
 
+def _follow_level() -> bool:
+    """Whether recording is on. A thread can only push and pop its own mode."""
+    if RECORD.level == "ops":
+        ops.push_mode(calls_of_this_thread())
+    elif RECORD.threads_with_mode and RECORD.level != "off":
+        ops.pop_mode()
+    return RECORD.level != "off"
+
+
 def _miss(module: Any) -> None:
-    log_of(module).exact = False
-    hook_firings.miss_forward(module.__dict__)
+    if RECORD.level != "off":
+        log_of(module).exact = False
+        hook_firings.miss_forward(module.__dict__)
 
 
-def _finish(call: Call | None, module: Any, result: Any) -> Any:
+def _finish(call: Call | None, module: Any, x: Any) -> Any:
     if call is None:
-        return result
+        return x
     try:
         call.end = _next_sequence()
         call.thread_calls.current = call.parent
-        x = result
         if type(x) is _Tensor and not (_intercepted(x) or _transform_level() or x.is_nested):
             version = None if x.is_inference() else x._version
             call.output = id(x), x.shape, x.dtype, x.requires_grad, version
@@ -146,10 +154,18 @@ def _finish(call: Call | None, module: Any, result: Any) -> Any:
             call.output = meta_of(x)
         if call.hooked is not None or module.__dict__["_forward_hooks"] or _GLOBAL_HOOKS:
             hook_firings.after_forward(module.__dict__, call.hooked or ())
-            if type(result) is torch.Tensor:
-                call.storage = torch_private.storage_address(result)
+            if type(x) is _Tensor:
+                call.storage = torch_private.storage_address(x)
     except Exception:
         call.output = "unknown"
+    if call.sample is not None or call.entry >= 0:
+        _finish_values(call, module, x)
+    if RECORD.call_listener is not None:
+        tell(RECORD.call_listener.ends, call, x)
+    return x
+
+
+def _finish_values(call: Call, module: Any, result: Any) -> None:
     if call.entry >= 0 and RECORD.step_recorder is not None:
         tell(RECORD.step_recorder.ends, call, module, result)
     if call.sample is not None:
@@ -157,9 +173,6 @@ def _finish(call: Call | None, module: Any, result: Any) -> Any:
         is_model = call.parent is None and not issubclass(type(module), _LOSS)
         if is_model and not call.is_training and RECORD.on_moment is not None:
             tell(RECORD.on_moment, "evaluation")
-    if RECORD.call_listener is not None:
-        tell(RECORD.call_listener.ends, call, result)
-    return result
 
 
 def _fail(call: Call | None, module: Any) -> None:

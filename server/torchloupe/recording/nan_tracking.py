@@ -25,6 +25,13 @@ _PARTIAL = ("index_put", "_index_put", "index_copy", "scatter", "masked_scatter"
 _storage = torch_private.storage_address
 
 
+def has_nothing_to_track(schema: dispatch.Schema, result: torch.Tensor) -> bool:
+    """A shorter way than `track`, for an op with one result that writes to no argument."""
+    if not schema.computes:
+        return schema.name not in _IMPORTING
+    return not RECORD.nan_origins and non_finite(result) is None
+
+
 def track(
     op: Op,
     schema: dispatch.Schema,

@@ -17,7 +17,11 @@ from .record import MAX_OPS, RECORD, NanOrigin, Op, ThreadCalls
 from .sites import site_outside_torch
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_Tensor = torch.Tensor
 _storage = torch_private.storage_address
+_address = torch_private.implementation_address
+_grad_enabled = torch.is_grad_enabled
+_graph_task = torch_private.graph_task_id
 _schemas: dict[int, tuple[Any, dispatch.Schema]] = {}
 
 
@@ -39,7 +43,10 @@ class _RecordingMode(dispatch.Mode):
             raise
         try:
             with torch_private.without_torch_function():
-                op, origin = _note(func, args, kwargs, result, sequence)
+                schema = (_schemas.get(id(func)) or _learn(func))[1]
+                if _is_uneventful(schema, result):
+                    return result
+                op, origin = _note(schema, args, kwargs, result, sequence)
         except Exception:
             return result
         if origin is not None and RECORD.on_non_finite is not None:
@@ -47,15 +54,26 @@ class _RecordingMode(dispatch.Mode):
         return result
 
 
+def _learn(func: Any) -> tuple[Any, dispatch.Schema]:
+    """Holding the operator keeps its id from reuse."""
+    return _schemas.setdefault(id(func), (func, dispatch.schema_of(func)))
+
+
+def _is_uneventful(schema: dispatch.Schema, result: Any) -> bool:
+    """Most ops are a backward's. No later question is about those, but for a NaN."""
+    if _grad_enabled() or _graph_task() == -1 or type(result) is not _Tensor or schema.written:
+        return False
+    RECORD.makers.pop(id(result), None)
+    return nan_tracking.has_nothing_to_track(schema, result)
+
+
 def _note(
-    func: Any, args: Any, kwargs: Any, result: Any, sequence: int
+    schema: dispatch.Schema, args: Any, kwargs: Any, result: Any, sequence: int
 ) -> tuple[Op, NanOrigin | None]:
-    record = RECORD
-    if id(func) not in _schemas:
-        _schemas[id(func)] = func, dispatch.schema_of(func)  # Holding it keeps its id from reuse.
-    schema = _schemas[id(func)][1]
-    inputs = _tensors((*args, *kwargs.values()) if kwargs else args)
-    written = _tensors(args[at] if at < len(args) else kwargs.get(n) for at, n in schema.written)
+    record, arguments = RECORD, (*args, *kwargs.values()) if kwargs else args
+    inputs, written = _tensors(arguments), []
+    if schema.written:
+        written = _tensors(args[i] if i < len(args) else kwargs.get(n) for i, n in schema.written)
     outputs = [result] if type(result) is torch.Tensor else _tensors([result])
 
     op = Op()
@@ -63,14 +81,14 @@ def _note(
     op.thread_calls = thread_calls = getattr(record.local, "thread_calls", None)
     op.call = None if thread_calls is None else thread_calls.current
     op.site = site_outside_torch()
-    op.grad = torch.is_grad_enabled()
-    op.in_backward = torch_private.graph_task_id() != -1
-    if op.in_backward and not op.grad:  # No later question is about these, but for a NaN.
+    op.grad = _grad_enabled()
+    op.in_backward = _graph_task() != -1
+    if op.in_backward and not op.grad:
         for tensor in outputs:
             record.makers.pop(id(tensor), None)
     else:
         _link(op, inputs, outputs, written)
-    return op, nan_tracking.track(op, schema, (*args, *kwargs.values()), inputs, outputs, written)
+    return op, nan_tracking.track(op, schema, arguments, inputs, outputs, written)
 
 
 def _link(op: Op, inputs: list[Any], outputs: list[Any], written: list[Any]) -> None:
@@ -86,28 +104,29 @@ def _link(op: Op, inputs: list[Any], outputs: list[Any], written: list[Any]) -> 
         if writer is not None and (maker is None or writer > maker):
             sources.append(writer)
     op.sources = tuple(sources)
-    op.writes = tuple(filter(None, map(_storage, written)))
+    op.writes = tuple(filter(None, map(_storage, written))) if written else ()
     for changed in op.writes:
         writers[changed] = op.time
     op.outputs = tuple(map(id, outputs))
-    op.discrete = bool(outputs) and not any(
-        each.is_floating_point() or each.is_complex() for each in outputs
-    )
+    op.discrete = bool(outputs)
     for tensor in outputs:
-        makers[id(tensor)] = op.time, torch_private.implementation_address(tensor)
+        if tensor.is_floating_point() or tensor.is_complex():
+            op.discrete = False
+        makers[id(tensor)] = op.time, _address(tensor)
         storage = _storage(tensor) if writers and not written else None
         if storage in writers and all(_storage(each) != storage for each in inputs):
             del writers[storage]  # New memory at an old address.
     RECORD.ops.append(op)
-    for table in (makers, writers):
-        if len(table) > 4 * MAX_OPS:
-            table.clear()
+    if len(makers) > 4 * MAX_OPS:
+        makers.clear()
+    if written and len(writers) > 4 * MAX_OPS:
+        writers.clear()
 
 
 def maker_of(tensor: torch.Tensor) -> int | None:
     """The time of the op that returned this tensor. Each op overwrites the ids that it reuses."""
-    time, implementation = RECORD.makers.get(id(tensor), (None, None))
-    return time if implementation == torch_private.implementation_address(tensor) else None
+    known = RECORD.makers.get(id(tensor))
+    return known[0] if known and known[1] == _address(tensor) else None
 
 
 def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:

@@ -2,11 +2,13 @@
 
 import weakref
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import chain, compress, islice, repeat, tee
+from operator import is_not
 from typing import Any
 
 from ..inspection import torch_private
 from ..inspection.python.objects import as_number
+from ..inspection.tensors.metadata import is_plain_leaf, plain_grad
 from . import summaries
 from .callbacks import before
 from .optimizer_record import Gradient, Gradients, OptimizerLog, SchedulerLog
@@ -63,10 +65,9 @@ def _gradient(tensor: Any, with_values: bool) -> Gradient:
 
 def _with_gradient(parameters: Iterable[Any]) -> list[Any]:
     """The first, if any."""
-    for each in islice(parameters, MAX_SEARCHED):
-        if summaries.gradient(each) is not None:
-            return [each]
-    return []
+    leaves, again = tee(filter(is_plain_leaf, islice(parameters, MAX_SEARCHED)))
+    has_one = map(is_not, map(plain_grad, again), repeat(None))
+    return list(islice(compress(leaves, has_one), 1))
 
 
 def _log_of(optimizer: Any) -> OptimizerLog:

@@ -188,4 +188,4 @@ class Record:
 
 
 # The number changes with the attributes of any class here, since another release may share it.
-RECORD = shared("record_4", Record)
+RECORD = shared("record_5", Record)

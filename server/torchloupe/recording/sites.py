@@ -8,7 +8,7 @@ from ..inspection.python.sources import is_library
 from ..inspection.torch_private import TORCH_DIRECTORY
 
 NOT_A_SITE = (TORCH_DIRECTORY, "<frozen ")
-_is_library = lru_cache(maxsize=1024)(is_library)
+is_in_library = lru_cache(maxsize=1024)(is_library)
 
 
 def site_outside_torch() -> tuple[CodeType, int]:
@@ -23,7 +23,7 @@ def own_sites(most: int = 12) -> list[tuple[CodeType, int]]:
     found: list[tuple[CodeType, int]] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and len(found) < most:
-        if not _is_library(frame.f_code.co_filename):
+        if not is_in_library(frame.f_code.co_filename):
             found.append((frame.f_code, frame.f_lasti))
         frame = frame.f_back
     return found or [site_outside_torch()]

@@ -16,7 +16,7 @@ from ..inspection import torch_private
 from ..inspection.devices import backends
 from ..inspection.python import members
 from ..inspection.tensors import metadata
-from ..inspection.torch_private import dispatch, field
+from ..inspection.torch_private import dispatch
 
 SAMPLE = 4096
 MAX_UNITS = 256
@@ -79,7 +79,7 @@ def plain(tensor: Any) -> torch.Tensor:
 
 def gradient(parameter: Any) -> Any:
     """None unless it is a leaf's."""
-    return field(parameter, "grad") if field(parameter, "is_leaf") else None
+    return metadata.plain_grad(parameter) if metadata.is_plain_leaf(parameter) else None
 
 
 def _has_its_memory(tensor: torch.Tensor) -> bool:

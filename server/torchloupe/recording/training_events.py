@@ -4,6 +4,9 @@ import sys
 import weakref
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import chain, compress, repeat
+from operator import attrgetter, is_, is_not, itemgetter
+from types import FrameType
 from typing import Any
 
 from torch.optim import Optimizer
@@ -11,16 +14,15 @@ from torch.optim import Optimizer
 from ..inspection import torch_private
 from ..inspection.nn.optimizers import innermost
 from ..inspection.python.objects import is_a
+from ..inspection.tensors.metadata import is_plain_leaf, plain_grad
 from . import constructors, hook_firings, ops, optimizer_logs, step_values, weights
 from .callbacks import Callbacks, before, guarded
 from .module_calls import calls_of_this_thread, log_of, tell
 from .record import RECORD, Event
-from .sites import own_sites, site_outside_torch
+from .sites import is_in_library, own_sites, site_outside_torch
 
 # Most steps have the same ids as the one before.
 _shared_set: Callable[[tuple[int, ...]], frozenset[int]] = lru_cache(maxsize=16)(frozenset)
-# Whatever a subclass has put in their place.
-_is_leaf, _grad = (getattr(torch_private.TensorBase, name).__get__ for name in ("is_leaf", "grad"))
 
 
 # Each of these is given a kind and the arguments of torch's function, and makes the event, if any.
@@ -30,7 +32,8 @@ def _event(kind: str, owner: Any = None, *_: Any) -> Event:
     owner = innermost(owner) if is_a(owner, Optimizer) else owner
     reference = None if owner is None else weakref.ref(owner)
     sequence = torch_private.next_sequence_number()
-    site, caller = site_outside_torch(), own_sites(1)[0]
+    site = site_outside_torch()
+    caller = own_sites(1)[0] if is_in_library(site[0].co_filename) else site
     return Event(kind, next(RECORD.clock), sequence, site, reference, caller=caller)
 
 
@@ -68,7 +71,7 @@ def _mode(kind: str, module: Any, mode: Any) -> Event:
 
 def _zero_grad(kind: str, owner: Any, set_to_none: Any) -> Event:
     event = _event(kind, owner)
-    event.cleared = _ids(event.owner(), with_gradient=True)
+    event.cleared = _ids(_parameters(event.owner()), is_not)
     event.to_none = bool(set_to_none)
     return event
 
@@ -89,7 +92,7 @@ def _backward(kind: str, tensors: Any, *others: Any) -> Event | None:
         tell(RECORD.on_moment, "backward", roots if is_whole else ())
     event = _event(kind)
     event.in_closure = bool(_steps_in_progress())
-    event.before = guarded(_gradients_with_values)
+    event.before = guarded(_gradients_with_values) if RECORD.optimizers else {}
     return event
 
 
@@ -140,7 +143,7 @@ def _end(outcome: str, running: _Running | None, first: Any, result: Any = None)
         if event is not None:
             event.outcome = outcome
             if kind == "backward":
-                event.after = guarded(optimizer_logs.gradients)
+                event.after = guarded(optimizer_logs.gradients) if RECORD.optimizers else {}
                 if RECORD.step_recorder is not None and outcome == "returned":
                     tell(RECORD.step_recorder.backward_ended)
     return result
@@ -177,58 +180,65 @@ def _note_step(optimizer: Any) -> None:
     log = log_of(optimizer)
     log.runs += 1
     log.last = event.time
-    event.idle = _ids(optimizer, with_gradient=False)
+    parameters = _parameters(optimizer)
+    event.idle = _ids(parameters, is_)
     event.outcome = "returned"
-    guarded(optimizer_logs.note_step, optimizer, _parameters(optimizer), event.time)
+    guarded(optimizer_logs.note_step, optimizer, parameters, event.time)
     event.after = guarded(optimizer_logs.gradients)
     # An optimizer that steps within another's closure is not a part of that one.
-    if not any({*map(id, _parameters(optimizer))} <= {*map(id, _parameters(o))} for o in around):
+    if not any({*map(id, parameters)} <= {*map(id, _parameters(o))} for o in around):
         RECORD.events["step"].append(event)
         if RECORD.keeps_values:
-            tell(
-                step_values.after_step, optimizer, _parameters(optimizer), log.runs - 1, event.time
-            )
+            tell(step_values.after_step, optimizer, parameters, log.runs - 1, event.time)
         RECORD.steps += 1
         if RECORD.step_recorder is not None:
-            tell(RECORD.step_recorder.stepped, optimizer, _parameters(optimizer))
+            tell(RECORD.step_recorder.stepped, optimizer, parameters)
         if RECORD.on_moment is not None:
             tell(RECORD.on_moment, "step")
 
 
 def _steps_in_progress() -> list[Any]:
     """Innermost first."""
-    found, frame = [], sys._getframe()
-    while frame.f_back is not None:
-        frame = frame.f_back
-        if frame.f_code is torch_private.STEP_WRAPPER:
+    found, wrapper = [], torch_private.STEP_WRAPPER
+    frame: FrameType | None = sys._getframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code is wrapper:
             found.append(hook_firings.stepping_in(frame))
     return found
 
 
-def _ids(owner: Any, *, with_gradient: bool) -> frozenset[int]:
-    held = _parameters(owner)
+def _ids(parameters: list[Any], test: Callable[[Any, None], bool]) -> frozenset[int]:
+    """Of the leaves whose gradient `is_` or `is_not` None.
+
+    Here and below, builtins do the looping: under a debugger, Python's own is three times slower.
+    """
     with torch_private.without_torch_function():
-        ids = [id(p) for p in held if _is_leaf(p) and (_grad(p) is not None) is with_gradient]
-    return _shared_set(tuple(ids))
+        leaves = list(filter(is_plain_leaf, parameters))
+        chosen = map(test, map(plain_grad, leaves), repeat(None))
+        return _shared_set(tuple(compress(map(id, leaves), chosen)))
 
 
 def _parameters(owner: Any) -> list[Any]:
     """Without `parameters()`, which a module may have overridden."""
     if is_a(owner, Optimizer):
-        return [p for group in vars(owner)["param_groups"] for p in group["params"]]
+        return list(chain.from_iterable(map(itemgetter("params"), vars(owner)["param_groups"])))
     found: list[Any] = []
-    seen, pending = {id(None)}, [owner]
-    while pending:
-        if id(module := pending.pop()) not in seen:
-            seen.add(id(module))
-            # This runs at each zero_grad, and `registry` is slow.
-            own, inside = module.__dict__.get("_parameters"), module.__dict__.get("_modules")
-            if type(own) is not dict or type(inside) is not dict:
-                own = torch_private.registry(module, "_parameters")
-                inside = torch_private.registry(module, "_modules")
-            found += own.values()
-            pending += inside.values()
-    return [p for p in found if p is not None]
+    seen, level = {id(None)}, [owner]
+    while level:
+        by_id = dict(zip(map(id, level), level, strict=True))
+        level = list(map(by_id.__getitem__, by_id.keys() - seen))
+        seen.update(by_id)
+        found += _registered(level, "_parameters")
+        level = _registered(level, "_modules")
+    return list(filter(partial(is_not, None), found))
+
+
+def _registered(modules: list[Any], name: str) -> list[Any]:
+    try:
+        registries = map(itemgetter(name), map(attrgetter("__dict__"), modules))
+        return list(chain.from_iterable(map(dict.values, registries)))
+    except (KeyError, TypeError):  # TorchScript keeps them otherwise.
+        return [v for each in modules for v in torch_private.registry(each, name).values()]
 
 
 _ENDINGS = partial(_end, "returned"), partial(_end, "raised")

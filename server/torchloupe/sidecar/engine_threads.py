@@ -16,7 +16,7 @@ import torch
 
 from ..inspection import torch_private
 from ..inspection.autograd.graph import history_holder
-from ..inspection.devices import access
+from ..inspection.devices import access, backends
 from ..inspection.python import scopes
 from ..inspection.python.objects import is_a
 from ..recording.module_calls import tell
@@ -51,6 +51,8 @@ def waits_for_engine(frame: FrameType) -> bool:
 def _devices(roots: Sequence[Any]) -> set[torch.device]:
     # A subclass may only claim its device, as a fake tensor does.
     found = {root.device for root in roots if type(root) is torch.Tensor and not root.is_cpu}
+    if not found and not backends.in_use():
+        return found
     state = access.of_this_thread()
     if state.capturing or state.failure:
         return set()

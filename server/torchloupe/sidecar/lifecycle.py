@@ -39,7 +39,7 @@ class Sidecar:
         self._configure({"record": "modules", "variables": True, "silence": [], **settings}, late)
 
     def connect(self) -> dict[str, Any]:
-        # The channel and the views load at the first stop, so a run without one never pays.
+        # The channel and the views are imported at the first stop.
         from .channel.transports import SocketTransport
 
         self._close_transport()

@@ -41,9 +41,7 @@ def test_variables_shows_values(device):
     assert dict(each[:2] for each in variables.children(loss, thread))["values"] == "2.5"
 
 
-def test_a_busy_stream_is_waited_for_once_and_what_was_not_read_is_listed(
-    device, monkeypatch, recording
-):
+def test_a_busy_stream_is_waited_for_once_and_unread_tensors_listed(device, monkeypatch, recording):
     model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(20)))
     spoilt = model(torch.full([2], math.nan))[0]
     for each in (spoilt, *model.parameters()):

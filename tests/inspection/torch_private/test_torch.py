@@ -56,7 +56,7 @@ def test_a_tensor_from_the_collector_can_outlive_its_owner():
     owner.grad = torch.ones(3)
     key = id(owner.grad)
     (found,) = [each for each in gc.get_objects() if id(each) == key]
-    private.fix_weakref(found)
+    private.fix_weakrefs([found])
     del owner
     assert found.tolist() == [1, 1, 1]
 

@@ -24,6 +24,8 @@ class Observer:
     def evaluating(self, *, changes):
         events.append(["evaluating", changes])
         yield
+    def listing(self):
+        return contextlib.nullcontext()
     def disconnected(self):
         print("disconnected", flush=True)
         ended.set()

@@ -8,9 +8,8 @@ import torch
 from torch import nn
 
 from ...history.history import History, source_of
-from ...inspection.nn import modules, optimizers
-from ...inspection.python import members
-from ...inspection.python.objects import is_atom
+from ...inspection.nn import hooks, modules, optimizers
+from ...inspection.python.members import Via
 from ...inspection.python.sources import Source
 from ...inspection.reading import Unreadable
 from ...inspection.tensors import metadata
@@ -45,13 +44,18 @@ class TrainingFacts:
 
     @cached_property
     def parameters(self) -> dict[int, torch.Tensor]:
-        return {id(p.value): p.value for m in self._snapshot.modules for p in modules.parameters(m)}
+        return {id(p): p for m in self._snapshot.modules for p in modules.own_parameters(m)}
 
     @cached_property
     def attributes(self) -> list[tuple[nn.Module, str, Any]]:
         """The plain attributes of modules, but for numbers and strings."""
-        held = ((module, members.plain_attributes(module)) for module in self.modules)
-        return [(m, name, v) for m, own in held for name, v in own.items() if not is_atom(v)]
+        held = ((module, self._snapshot.names.members_of(module)) for module in self.modules)
+        return [(m, x.key, x.value) for m, own in held for x in own if x.via is Via.ATTRIBUTE]
+
+    @cached_property
+    def hooked_modules(self) -> list[nn.Module]:
+        """Those with a forward or backward hook of their own."""
+        return list(filter(hooks.has_call_hooks, self.modules))
 
     @cached_property
     def optimizers(self) -> list[torch.optim.Optimizer]:
@@ -62,7 +66,7 @@ class TrainingFacts:
     @cached_property
     def held(self) -> dict[int, set[int]]:
         """By an optimizer's id, the ids of its parameters."""
-        return {id(o): {id(s.parameter) for s in optimizers.slots(o)} for o in self.optimizers}
+        return {id(o): set(map(id, optimizers.parameters(o))) for o in self.optimizers}
 
     @cached_property
     def in_optimizers(self) -> set[int]:
@@ -83,7 +87,7 @@ class TrainingFacts:
         """Whether the step that is due, or else its latest, has no gradient at all to apply."""
         held = self.held[id(optimizer)]
         if id(optimizer) in self._calls.due_steps:
-            return all(metadata.gradient(s.parameter) is None for s in optimizers.slots(optimizer))
+            return all(metadata.gradient(p) is None for p in optimizers.parameters(optimizer))
         return any(held <= step.idle for step in self.steps_of(optimizer)[-1:])
 
     def takes_turns(self, optimizer: torch.optim.Optimizer) -> bool:

@@ -144,6 +144,10 @@ class Names:
         edges = self.near.edges.get(id(value), []) + self.far.edges.get(id(value), [])
         return list({(id(e.owner), e.member.via, _step(e.member)): e for e in edges}.values())
 
+    def members_of(self, value: object) -> list[Member]:
+        """What a named object holds, but for numbers and strings."""
+        return self.near.held.get(id(value)) or self.far.held.get(id(value), [])
+
     def owner(self, value: object) -> tuple[nn.Module, Member] | None:
         """The module that registers this child, parameter or buffer."""
         return self.near.owner(value) or self.far.owner(value)

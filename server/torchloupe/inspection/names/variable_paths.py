@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import repeat
+from operator import attrgetter, is_
 from typing import Any
 
 import torch
@@ -16,7 +18,7 @@ from torch import nn
 
 from ..nn import optimizers
 from ..python import scopes
-from ..python.members import Member, Via, members
+from ..python.members import Member, Via, items, members
 from ..python.objects import is_a, is_atom, literal
 from ..python.sources import is_library, is_machinery
 from ..python.walk import MAX_DEPTH, Limits, Walk
@@ -55,14 +57,18 @@ class VariablePaths:
     tensors: list[VariablePath] = field(default_factory=list)
     modules: list[VariablePath] = field(default_factory=list)
     optimizers: list[VariablePath] = field(default_factory=list)
+    tails: list[VariablePath] = field(default_factory=list)  # Lists that were cut, see `find`.
     left_out: str = ""  # Why some may be missing.
 
 
-def find(snapshot: Snapshot, budget: int) -> VariablePaths:
-    """Looks at `budget` members of containers and plain objects under each variable, at most."""
+def find(snapshot: Snapshot, budget: int, *, most_alike: int | None = None) -> VariablePaths:
+    """Looks at `budget` members of containers and plain objects under each variable, at most.
+
+    Of a list or tuple of nothing but tensors without grad, only `most_alike` get a path.
+    """
     paths, large = VariablePaths(), set()
     for root in _variables(snapshot):
-        if id(root.value) not in large and _search(root, budget, paths) > _LARGE:
+        if id(root.value) not in large and _search(root, budget, most_alike, paths) > _LARGE:
             large.add(id(root.value))
     return paths
 
@@ -84,9 +90,17 @@ def _variables(snapshot: Snapshot) -> Iterator[VariablePath]:
                 yield VariablePath(key, Name(name, None if here else scope.function), value)
 
 
-def _search(root: VariablePath, budget: int, paths: VariablePaths) -> int:
+def _search(root: VariablePath, budget: int, most_alike: int | None, paths: VariablePaths) -> int:
     """Lists the shortest paths as `named_parameters()` would. Returns the number of objects."""
-    walk = Walk([root.value], Limits(budget), _members)
+    cut: set[int] = set()
+
+    def read(owner: Any) -> Iterable[Member]:
+        if most_alike is not None and _holds_only_data(owner, most_alike):
+            cut.add(id(owner))
+            return items(owner, 0, most_alike)
+        return _members(owner)
+
+    walk = Walk([root.value], Limits(budget), read)
     if not paths.left_out and not walk.complete:
         limits = f"{budget:,} members, {MAX_DEPTH} levels deep"
         paths.left_out = f"only {limits}, are searched under each variable"
@@ -99,12 +113,23 @@ def _search(root: VariablePath, budget: int, paths: VariablePaths) -> int:
             paths.modules.append(path)
         elif is_a(path.value, torch.optim.Optimizer):
             paths.optimizers.append(path)
+        elif id(path.value) in cut:
+            paths.tails.append(path)
         for member in reversed(walk.held.get(id(path.value), ())) if is_first else ():
             key = id(member.value)
             first = member.value is not root.value and walk.edges[key][0].member is member
             if first or is_a(member.value, torch.Tensor):  # It may be tied, or have another role.
                 pending.append((_inside(path, member), first))
     return len(walk.objects)
+
+
+def _holds_only_data(owner: Any, more_than: int) -> bool:
+    return (
+        (type(owner) is list or type(owner) is tuple)
+        and len(owner) > more_than
+        and all(map(is_, map(type, owner), repeat(torch.Tensor)))
+        and not any(map(attrgetter("requires_grad"), owner))
+    )
 
 
 def _members(owner: Any) -> Iterable[Member]:

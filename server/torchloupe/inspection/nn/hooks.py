@@ -140,6 +140,12 @@ def on_module_itself(module: nn.Module) -> list[Hook]:
     return found + _replacements(module) + _ddp_comm_hooks(module)
 
 
+def has_call_hooks(module: nn.Module) -> bool:
+    """A quick test for forward and backward hooks."""
+    registries = map(instance_dict(module).get, _MODULE_REGISTRIES[:4])
+    return any(type(each) is not OrderedDict or each for each in registries)
+
+
 def count_own(module: nn.Module) -> int:
     """The hooks on the module itself and on its own parameters."""
     stored = instance_dict(module)
@@ -154,13 +160,12 @@ def count_inside(module: nn.Module) -> int:
 
 
 def of_tensor(tensor: torch.Tensor) -> list[Hook]:
-    found = _in_engine_order(
-        "tensor", torch_private.tensor_hooks(tensor, "_backward_hooks"), tensor
-    )
+    before = torch_private.tensor_hooks(tensor, "_backward_hooks")
+    found = _in_engine_order("tensor", before, tensor) if before else []
     if metadata.retains_grad(tensor):
         found.append(Hook("retain_grad", None, tensor, builtin="retain_grad"))
     after = torch_private.tensor_hooks(tensor, "_post_accumulate_grad_hooks")
-    return found + _in_engine_order("post_accumulate_grad", after, tensor)
+    return found + _in_engine_order("post_accumulate_grad", after, tensor) if after else found
 
 
 def of_node(node: Any) -> list[Hook]:

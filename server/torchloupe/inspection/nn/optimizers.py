@@ -49,12 +49,20 @@ def slots(optimizer: torch.optim.Optimizer) -> list[Slot]:
     return [slot for group in groups(optimizer) for slot in group.slots]
 
 
+def parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    """Those of its slots, which take far longer to make."""
+    held = _as_list(instance_dict(innermost(optimizer)).get("param_groups"))
+    return [p for group in held if is_a(group, dict) for p in _as_list(dict.get(group, "params"))]
+
+
 def innermost(optimizer: torch.optim.Optimizer) -> torch.optim.Optimizer:
     """Accelerate and Lightning wrap the real optimizer in one that only forwards to it."""
     for _ in range(8):
         stored = instance_dict(optimizer)
+        if "param_groups" in stored:
+            break
         inner = [value for value in stored.values() if is_a(value, torch.optim.Optimizer)]
-        if "param_groups" in stored or len(inner) != 1:
+        if len(inner) != 1:
             break
         optimizer = inner[0]
     return optimizer

@@ -76,8 +76,7 @@ def scan(ids: set[int], owned: Callable[[], set[int]], collect: type) -> Scan:
 
 
 def _with_weakrefs_fixed(objects: list[Any]) -> list[Any]:
-    for tensor in _of_class(objects, torch_private.TensorBase):
-        torch_private.fix_weakref(tensor)
+    torch_private.fix_weakrefs(_of_class(objects, torch_private.TensorBase))
     return objects
 
 
@@ -105,7 +104,7 @@ def tuple_items(value: tuple[Any, ...]) -> list[Any] | None:
 
 
 def _chunks() -> Iterator[list[Any]]:
-    """The whole list lives to the end, so that no tensor is freed before `fix_weakref` has run."""
+    """The whole list lives to the end, so that no tensor is freed before `fix_weakrefs` has run."""
     everything, chunk = gc.get_objects(), []
     try:
         if gc.get_freeze_count():

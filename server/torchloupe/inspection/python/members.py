@@ -16,7 +16,7 @@ from torch import nn
 from .. import torch_private
 from ..tensors.metadata import gradient
 from . import objects
-from .objects import ATOMS, MISSING, class_attribute, instance_dict, is_a, literal
+from .objects import ATOMS, MISSING, class_attribute, instance_dict, is_a, is_atom, literal
 from .sources import is_library
 
 
@@ -40,6 +40,7 @@ class Member(NamedTuple):
     position: int = 0
 
 
+_FEW = 16
 _COLLECTIONS: tuple[Any, ...] = (list, tuple, deque, set, frozenset)
 CALLABLES = (type, FunctionType, types.BuiltinFunctionType, types.MethodType)
 _OPAQUE = (*CALLABLES, types.FrameType, types.CodeType)
@@ -59,6 +60,9 @@ def members(owner: object, *, atoms: bool = False) -> Iterator[Member]:
     # Most of a model's and an optimizer's objects are bare tensors and builtin containers.
     if (cls is torch.Tensor or cls is nn.Parameter) and not vars(owner):
         return iter(_gradient(owner))
+    if type(owner) is dict and len(owner) <= _FEW:
+        pairs = enumerate(list(owner.items()))
+        return iter([Member(Via.KEY, k, v, at) for at, (k, v) in pairs if atoms or not is_atom(v)])
     if cls is dict or cls is list or cls is tuple:
         return _items(owner, atoms, set())
     return iter(()) if id(cls) in ATOMS or _is_opaque(owner) else _members(owner, atoms)
@@ -96,7 +100,7 @@ def _items(owner: object, atoms: bool, seen: set[int]) -> Iterator[Member]:
 
 def registered(module: nn.Module, kinds: Iterable[Via] = REGISTERED) -> Iterator[Member]:
     for via in kinds:
-        entries = list(torch_private.registry(module, via.value).items())
+        entries = list(torch_private.registry(module, via._value_).items())
         for position, (name, value) in enumerate(entries):
             if value is not None:
                 yield Member(via, name, value, position)
@@ -106,11 +110,11 @@ def plain_attributes(owner: object) -> dict[str, Any]:
     """The instance's attributes, less torch's and Python's own bookkeeping."""
     if type(owner) is list or type(owner) is dict or type(owner) is tuple:
         return {}
-    stored = objects.attributes(owner)
     hidden = torch_private.MODULE_BOOKKEEPING if is_a(owner, nn.Module) else ()
+    stored = objects.attributes(owner, hidden)
     if is_a(owner, UserDict):
         stored.pop("data", None)
-    return {k: v for k, v in stored.items() if k not in hidden and not k.startswith("__")}
+    return {k: v for k, v in stored.items() if not k.startswith("__")}
 
 
 def mapping_of(owner: object) -> dict[Any, Any] | None:

@@ -4,7 +4,7 @@
 here uses them on an object of unknown type.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, TypeGuard, TypeVar
 
@@ -20,6 +20,10 @@ _class_module = vars(type)["__module__"].__get__
 
 # By id, because hashing a class runs its metaclass.
 ATOMS = frozenset(map(id, (type(None), bool, int, float, complex, str, bytes)))
+
+# A class, the descriptor of its instances' dictionary, and its slots.
+_Layout = tuple[type, Any, list[tuple[str, MemberDescriptorType]]]
+_stock_layouts: dict[int, _Layout] = {}  # Only of torch's layers, whose classes live for good.
 
 
 def is_a(value: object, base: type[T]) -> TypeGuard[T]:
@@ -82,7 +86,8 @@ def is_data_descriptor(attribute: object) -> bool:
 
 
 def instance_dict(value: object) -> dict[Any, Any]:
-    descriptor = class_attribute(type(value), "__dict__")
+    known = _stock_layouts.get(id(type(value)))
+    descriptor = known[1] if known else class_attribute(type(value), "__dict__")
     if type(descriptor) is GetSetDescriptorType or type(descriptor) is MemberDescriptorType:
         found = descriptor.__get__(value)
         if type(found) is dict:
@@ -92,16 +97,28 @@ def instance_dict(value: object) -> dict[Any, Any]:
     return {}
 
 
-def attributes(value: object) -> dict[str, Any]:
+def attributes(value: object, without: Container[str] = ()) -> dict[str, Any]:
     """What is stored on the instance, in its dictionary or its slots."""
-    found = {key: item for key, item in list(instance_dict(value).items()) if type(key) is str}
-    for base in _mro(type(value)):
-        namespace: Mapping[str, Any] = _class_dict(base)
-        for name, slot in list(namespace.items()) if "__slots__" in namespace else ():
-            item = read_slot(slot, value) if type(slot) is MemberDescriptorType else MISSING
-            if item is not MISSING:
-                found.setdefault(name, item)
+    stored = list(instance_dict(value).items())
+    found = {key: item for key, item in stored if type(key) is str and key not in without}
+    for name, slot in (_stock_layouts.get(id(type(value))) or _layout(type(value)))[2]:
+        if (item := read_slot(slot, value)) is not MISSING:
+            found.setdefault(name, item)
     return found
+
+
+def _layout(cls: type) -> _Layout:
+    slots = [
+        (name, slot)
+        for namespace in map(_class_dict, _mro(cls))
+        if "__slots__" in namespace
+        for name, slot in list(namespace.items())
+        if type(slot) is MemberDescriptorType
+    ]
+    layout = cls, class_attribute(cls, "__dict__"), slots
+    if class_module(cls).startswith("torch.nn.modules."):
+        _stock_layouts[id(cls)] = layout
+    return layout
 
 
 def read_slot(slot: MemberDescriptorType, value: object) -> Any:

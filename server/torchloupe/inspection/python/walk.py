@@ -16,6 +16,7 @@ from .members import Member, members
 MAX_DEPTH = 8
 
 TORCH_TYPES = (torch.Tensor, nn.Module, torch.optim.Optimizer)
+_new = tuple.__new__  # Twice as fast as a named tuple's own constructor.
 
 
 class Edge(NamedTuple):
@@ -74,12 +75,13 @@ class Walk:
                 continue
             self.held[id(owner)], depth = held, self.depths[id(owner)] + 1
             for member in held:
-                key = id(member.value)
-                self.edges.setdefault(key, []).append(Edge(owner, member))
-                if key not in self.objects:
-                    self.objects[key], self.depths[key] = member.value, depth
-                    if stops_at is None or not stops_at(member.value):
-                        queue.append((member.value, nesting + 1))
+                key, edge = id(value := member.value), _new(Edge, (owner, member))
+                if key in self.objects:
+                    self.edges.setdefault(key, []).append(edge)
+                    continue
+                self.objects[key], self.depths[key], self.edges[key] = value, depth, [edge]
+                if stops_at is None or not stops_at(value):
+                    queue.append((value, nesting + 1))
 
     @property
     def complete(self) -> bool:

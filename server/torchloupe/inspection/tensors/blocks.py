@@ -39,7 +39,9 @@ def in_memory_order(array: torch.Tensor) -> Iterator[torch.Tensor]:
     size = BLOCK
     if array.dtype not in FAST_TYPES:  # The rest are computed on in wider types.
         size //= 2
-    elif array.is_contiguous() and (not array.is_cpu or torch.get_num_threads() > 1):
+    elif array.is_contiguous() and (
+        array.element_size() == 2 or not array.is_cpu or torch.get_num_threads() > 1
+    ):
         size *= 2  # It needs no copy, and each block costs several meetings of the threads.
     if array.numel() > size:
         array = array.permute(sorted(range(array.dim()), key=array.stride, reverse=True))

@@ -11,7 +11,7 @@ from ..thread_state import ThreadState
 from ..torch_private import field
 from . import blocks
 from .metadata import element_count, shape
-from .values import reading_values
+from .values import reading_values, small_host_array
 
 MAX_CPU_ELEMENTS = 2**29  # For one stop.
 MAX_DEVICE_ELEMENTS = 2**35
@@ -68,7 +68,9 @@ class Scanner:
 
     def _affords(self, tensor: torch.Tensor) -> bool:
         limit = MAX_CPU_ELEMENTS if field(tensor, "is_cpu") else MAX_DEVICE_ELEMENTS
-        share = (element_count(shape(tensor)) or 0) / limit
+        return self._afford((element_count(shape(tensor)) or 0) / limit)
+
+    def _afford(self, share: float) -> bool:
         if self._spent + share > 1:
             self.skipped += 1
             return False
@@ -79,6 +81,9 @@ class Scanner:
         dtype = field(tensor, "dtype")
         if not (dtype.is_floating_point or dtype.is_complex):
             return FINITE
+        if (small := small_host_array(tensor)) is not None and dtype in blocks.FAST_TYPES:
+            is_afforded = self._afford(small.numel() / MAX_CPU_ELEMENTS)
+            return (non_finite(small) or FINITE) if is_afforded else None
         if not self._affords(tensor):
             return None
         with suppress(Unreadable), reading_values(tensor, self._thread) as values:

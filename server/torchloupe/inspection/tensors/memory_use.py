@@ -1,7 +1,8 @@
 """Live tensor memory: each storage once, under the holder that says most about it."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -19,11 +20,13 @@ from ..python.walk import TORCH_TYPES
 from ..reading import Unreadable, alone, check_cancelled, checked
 from ..snapshot import Snapshot
 from . import metadata
-from .storages import Allocation, allocations
+from .storages import Allocation, allocations, start_of
 
 MAX_SEARCHED = 200_000  # Members under each variable. Tensors past it count, but have no name.
 MAX_WALKS = 8
+MAX_LISTED = 2_000  # Of a list of data, and of data without a name. The rest count as one.
 
+_BETWEEN_CHECKS = 1024
 _PACKED = "what saved-tensor hooks or checkpointing keep counts under its holder, not its module"
 
 
@@ -50,27 +53,61 @@ class TensorMemory:
     role: Role
     holder: Holder
     path: VariablePath | None
-    saved_by: _Slot | None
+    saved_by: _Slot | None = None
+    is_rest: bool = False  # Then it stands for many tensors, and `tensor` is only the first.
 
 
 class LiveMemory:
     def __init__(self, snapshot: Snapshot) -> None:
         # First, because reading a frame's variables drops the copy that an earlier stop left on it.
-        self.paths = variable_paths.find(snapshot, MAX_SEARCHED)
+        self.paths = variable_paths.find(snapshot, MAX_SEARCHED, most_alike=MAX_LISTED)
         self.uses: list[TensorMemory] = []
         self.gaps: dict[str, None] = {}  # Why memory may be missing, in order.
         self._storages: dict[int, Allocation] = {}
         self._claimed: dict[tuple[str, int], int] = {}
+        self._addresses: set[int] = set()  # Of those, and of all that was counted as a rest.
         self._done: dict[int, torch.Tensor] = {}  # Held, so that the ids stay true.
         with alone():  # Another read's scratch tensors are not the program's.
             everything = heap.instances(lambda each: issubclass(type(each), TORCH_TYPES))
+        everything, data = _apart_from_data(everything)
         self._claim_by_role(list(_roles_in_heap(everything)))
         named = [(path.value, _holder(path), path) for path in self.paths.tensors]
         live = [(each, NO_NAME, None) for each in everything if is_a(each, torch.Tensor)]
-        held = [*named, *_captured(self.paths.modules), *live]
-        self._claim_saved(snapshot, held)
+        held = [*named, *_captured(self.paths.modules)]
+        self._claim_saved(snapshot, held + live)
         for tensor, holder, path in held:
             self._claim(tensor, Role.OTHER, holder, path)
+        for tail in self.paths.tails:
+            self._claim_rest(islice(tail.value, MAX_LISTED, None), _holder(tail))
+        for tensor, holder, path in live:
+            self._claim(tensor, Role.OTHER, holder, path)
+        self._claim_rest(data, NO_NAME)
+
+    def _claim_rest(self, tensors: Iterable[torch.Tensor], holder: Holder) -> None:
+        """As one use on each device, keeping nothing of a tensor but its address."""
+        firsts: dict[torch.device, torch.Tensor] = {}
+        sizes: dict[torch.device, list[int]] = {}  # Bytes, and storages.
+        for count, tensor in enumerate(tensors):
+            if not count % _BETWEEN_CHECKS:
+                check_cancelled()
+            try:
+                start = start_of(tensor) if torch_private.is_ordinary(tensor) else None
+                if start in self._addresses:
+                    continue
+                size = 0 if start is None else torch_private.storage_size(tensor)
+            except (Unreadable, RuntimeError):
+                start = None
+            if start is None:
+                self._claim(tensor, Role.OTHER, holder, None)
+                continue
+            self._addresses.add(start)
+            if (device := tensor.device) not in firsts:
+                firsts[device], sizes[device] = tensor, [0, 0]
+            sizes[device][0] += size
+            sizes[device][1] += 1
+        for device, (size, count) in sizes.items():
+            use = TensorMemory(firsts[device], str(device), size, count, Role.OTHER, holder, None)
+            self.uses.append(replace(use, is_rest=True))
 
     def _claim_by_role(self, in_heap: list[tuple[Role, torch.Tensor]]) -> None:
         by_id = {id(path.value): path for path in reversed(self.paths.tensors)}
@@ -96,8 +133,10 @@ class LiveMemory:
         self._done[id(tensor)] = tensor
         by_device: dict[str, list[int]] = {}
         for each in self._allocations(tensor):
-            more = each.size - self._claimed.get((each.device, each.address), 0)
+            known = each.size if each.address in self._addresses else 0
+            more = each.size - self._claimed.get((each.device, each.address), known)
             if more > 0:
+                self._addresses.add(each.address)
                 self._claimed[each.device, each.address] = each.size
                 by_device.setdefault(each.device, []).append(more)
         for device, sizes in by_device.items():
@@ -152,6 +191,21 @@ class LiveMemory:
             roots = [each for each in roots[MAX_ROOTS:] if id(each) not in self._done]
         if roots:
             self.gaps[f"what the graphs of {len(roots):,} more tensors have saved"] = None
+
+
+def _apart_from_data(everything: list[Any]) -> tuple[list[Any], list[torch.Tensor]]:
+    """Past the first few, ordinary tensors without grad need only be added up."""
+    others, data = [], []
+    for count, each in enumerate(everything):
+        if not count % _BETWEEN_CHECKS:
+            check_cancelled()
+        if type(each) is torch.Tensor and not each.requires_grad and each.grad is None:
+            data.append(each)
+        else:
+            others.append(each)
+    others += data[:MAX_LISTED]
+    del data[:MAX_LISTED]
+    return others, data
 
 
 def _holders_of_nodes(graph: Graph, of_roots: list[list[Holder]]) -> dict[Node, Holder]:

@@ -1,8 +1,10 @@
 """A tensor's metadata. Nothing here reads its values, and nothing changes it."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -14,6 +16,11 @@ from ..reading import Unreadable
 from ..torch_private import TensorBase, field
 
 Shape = tuple[int | str, ...]  # A string stands for a symbolic or ragged size.
+
+# Whatever a subclass has put in their place. Neither may be read of a stale view.
+is_plain_leaf: Callable[[torch.Tensor], bool] = vars(TensorBase)["is_leaf"].__get__
+plain_grad: Callable[[torch.Tensor], torch.Tensor | None] = vars(TensorBase)["grad"].__get__
+_kind = attrgetter("shape", "dtype", "device")
 
 
 @dataclass(frozen=True)
@@ -42,13 +49,20 @@ class Extent:
 
 
 def describe(tensor: torch.Tensor) -> TensorInfo:
-    fake = attributes(tensor).get("fake_device") if derives_from(tensor, "FakeTensor") else None
+    is_fake = torch_private.dispatches_to_python(tensor) and derives_from(tensor, "FakeTensor")
+    fake = attributes(tensor).get("fake_device") if is_fake else None
     dtype, device = dtype_name(field(tensor, "dtype")), str(fake or field(tensor, "device"))
     return TensorInfo(dtype, shape(tensor), device, requires_grad(tensor), tuple(_traits(tensor)))
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def is_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """A quick test that two ordinary tensors have one shape, dtype and device."""
+    are_ordinary = torch_private.is_ordinary(first) and torch_private.is_ordinary(second)
+    return are_ordinary and _kind(first) == _kind(second)
 
 
 def shape(tensor: torch.Tensor) -> Shape | None:
@@ -86,7 +100,7 @@ def may_be_stale_view(tensor: torch.Tensor) -> bool:
 
 
 def is_leaf(tensor: torch.Tensor) -> bool | None:
-    return None if may_be_stale_view(tensor) else bool(field(tensor, "is_leaf"))
+    return None if may_be_stale_view(tensor) else is_plain_leaf(tensor)
 
 
 def retains_grad(tensor: torch.Tensor) -> bool:
@@ -95,11 +109,9 @@ def retains_grad(tensor: torch.Tensor) -> bool:
 
 def gradient(tensor: torch.Tensor) -> torch.Tensor | None:
     """`.grad`, where reading it neither warns nor rebuilds a node."""
-    leaf = is_leaf(tensor)
-    if leaf is None or not (leaf or retains_grad(tensor)):
+    if may_be_stale_view(tensor) or not (is_plain_leaf(tensor) or retains_grad(tensor)):
         return None
-    grad: torch.Tensor | None = field(tensor, "grad")
-    return grad
+    return plain_grad(tensor)
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

@@ -51,7 +51,8 @@ def element_shown(cell: torch.Tensor, middle: float) -> torch.Tensor:
 def _bounds(view: torch.Tensor, factors: tuple[int, ...]) -> Bounds:
     """Each cell's least and greatest value. Both are NaN if any is."""
     order = sorted(range(view.dim()), key=view.stride, reverse=True)
-    if view.numel() <= BLOCK:
+    most = 2 * BLOCK if view.dtype is torch.float32 else BLOCK  # That needs no copy.
+    if view.numel() <= most:
         check_cancelled()
         low = high = as_real(computable(view))
         # The outer axis goes first, because torch vectorises that reduction best.
@@ -61,7 +62,7 @@ def _bounds(view: torch.Tensor, factors: tuple[int, ...]) -> Bounds:
         return low, high
     axis = next(each for each in order if view.size(each) > 1)
     size, factor = view.size(axis), factors[axis]
-    fitting = max(1, BLOCK // (view.numel() // size))
+    fitting = max(1, most // (view.numel() // size))
     step = fitting if size <= factor else max(1, fitting // factor) * factor
     pieces = (_bounds(piece, factors) for piece in torch.split(view, step, axis))
     if size <= factor:  # One cell is larger than a block.
@@ -81,7 +82,8 @@ def _pool(block: torch.Tensor, axis: int, factor: int, *, greatest: bool) -> tor
     if size <= factor:
         return reduce(block, axis, keepdim=True)
     whole = size - size % factor
-    cells = reduce(block.narrow(axis, 0, whole).unfold(axis, factor, factor), -1)
+    sizes = *block.shape[:axis], size // factor, factor, *block.shape[axis + 1 :]
+    cells = reduce((block if whole == size else block.narrow(axis, 0, whole)).view(sizes), axis + 1)
     if whole == size:
         return cells
     return torch.cat([cells, reduce(block.narrow(axis, whole, size - whole), axis, True)], axis)

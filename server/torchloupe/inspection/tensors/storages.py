@@ -24,12 +24,16 @@ def allocations(tensor: torch.Tensor, known: dict[int, Allocation]) -> Iterator[
             yield Allocation("cpu", *torch_private.mkldnn_memory(part))
         elif (storage := torch_private.storage_address(part)) is not None:
             if storage not in known:
-                # By its data if possible: lazy clones and `from_numpy` put two storages on a block.
-                pointer = torch_private.data_pointer(part)
-                start = pointer and pointer - int(part.storage_offset()) * part.element_size()
                 size = torch_private.storage_size(part)
-                known[storage] = Allocation(str(part.device), start or storage, size)
+                known[storage] = Allocation(str(part.device), start_of(part) or storage, size)
             yield known[storage]
+
+
+def start_of(tensor: torch.Tensor) -> int | None:
+    """Where a plain tensor's memory begins. Lazy clones and `from_numpy` give it two storages."""
+    pointer = torch_private.data_pointer(tensor)
+    offset = pointer and TensorBase.storage_offset(tensor)
+    return pointer - offset * TensorBase.element_size(tensor) if pointer and offset else pointer
 
 
 def _parts(tensor: torch.Tensor, depth: int) -> Iterator[torch.Tensor]:

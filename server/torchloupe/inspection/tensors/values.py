@@ -11,13 +11,15 @@ from dataclasses import dataclass, replace
 import torch
 
 from .. import torch_private
-from ..devices import access
+from ..devices import access, backends
 from ..python.objects import attributes, derives_from, type_name
-from ..reading import Unreadable, first_line
+from ..reading import Unreadable, check_cancelled, first_line
 from ..thread_state import ThreadState
 from ..torch_private import TensorBase, field
 
 MAX_CONVERTED = 2**26  # For kinds that must be copied whole before they can be read.
+
+_SMALL = 1 << 16
 
 _local = threading.local()
 _SHARD = "of this rank's shard"
@@ -54,6 +56,21 @@ def reading_values(tensor: torch.Tensor, thread: ThreadState) -> Iterator[PlainA
     if (unread := getattr(_local, "unread", None)) is not None:
         unread.setdefault(reason, {})[id(tensor)] = tensor
     raise Unreadable(reason)
+
+
+def small_host_array(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Its values as a vector, if it needs none of the care above: a model has thousands such."""
+    try:
+        if not (torch_private.is_ordinary(tensor) and TensorBase.is_contiguous(tensor)):
+            return None
+        backend, count = backends.of(tensor), TensorBase.numel(tensor)
+        if backend is None or not backend.is_host or count > _SMALL:
+            return None
+        check_cancelled()
+        plain: torch.Tensor = TensorBase.detach(tensor)
+        return plain.as_strided((count,), (1,))  # That checks the storage.
+    except (Unreadable, RuntimeError):
+        return None
 
 
 @contextmanager

@@ -28,7 +28,7 @@ if STEP_WRAPPER is None:
 def registry(owner: object, name: str) -> dict[Any, Any]:
     """One of the dictionaries that a module or an optimizer keeps for torch."""
     found = instance_dict(owner).get(name)
-    if is_a(found, dict):
+    if type(found) is dict or is_a(found, dict):
         return found
     if type(found).__name__ in ("OrderedDictWrapper", "OrderedModuleDict"):  # TorchScript
         return dict(found.items())  # type: ignore[union-attr]

@@ -1,7 +1,10 @@
 """Private facts about a tensor."""
 
 import re
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -23,23 +26,44 @@ _storage_address = private("_storage_address", level="values")
 _is_view = private("TensorBase._is_view", otherwise=lambda t: field(t, "_base") is not None)
 _is_zero_tensor = private("TensorBase._is_zerotensor")
 _is_functional = private("torch._is_functional_tensor", level="values")
+_const_data_ptr: Callable[[torch.Tensor], int] | None = getattr(TensorBase, "const_data_ptr", None)
+_has_as_many = getattr(getattr(torch.ops.aten, "_has_same_storage_numel", None), "default", None)
 _UNINITIALIZED = torch.nn.parameter.UninitializedParameter, torch.nn.parameter.UninitializedBuffer
+
+
+class _Getters(dict[str, Callable[[torch.Tensor], Any]]):
+    def __missing__(self, name: str) -> Callable[[torch.Tensor], Any]:
+        return self.setdefault(name, getattr(TensorBase, name).__get__)
+
+
+_GETTERS = _Getters()
 
 
 def field(tensor: torch.Tensor, name: str) -> Any:
     """A property as TensorBase defines it, whatever a subclass put in its place."""
-    return getattr(TensorBase, name).__get__(tensor)
+    return _GETTERS[name](tensor)
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """A stock tensor or parameter with strided memory of its own, as nearly all are. One test for
+    these saves the many that the other kinds need. It runs a function mode, if one is active."""
+    return (
+        (type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter)
+        and not (_is_wrapped(tensor) or _is_functional(tensor))
+        and not (tensor.is_nested or tensor.is_meta or tensor.is_quantized)
+        and tensor.layout is torch.strided
+    )
 
 
 def is_uninitialized(tensor: torch.Tensor) -> bool:
     return issubclass(type(tensor), _UNINITIALIZED)
 
 
-def fix_weakref(tensor: torch.Tensor) -> None:
-    """For a tensor found through the collector. Older versions let C++ free one that Python has
+def fix_weakrefs(tensors: Iterable[torch.Tensor]) -> None:
+    """For tensors found through the collector. Older versions let C++ free one that Python has
     no other reference to, which leaves a broken object and a warning."""
     with without_torch_function(), suppress(Unreadable):
-        need("TensorBase._fix_weakref")(tensor)
+        deque(map(need("TensorBase._fix_weakref"), tensors), maxlen=0)
 
 
 def version(tensor: torch.Tensor) -> int | None:
@@ -90,8 +114,8 @@ def storage_address(tensor: torch.Tensor) -> int | None:
 def data_pointer(tensor: torch.Tensor) -> int | None:
     """`data_ptr()` of a plain tensor, without materialising copy-on-write memory."""
     try:
-        if hasattr(TensorBase, "const_data_ptr"):
-            return int(TensorBase.const_data_ptr(tensor)) or None
+        if _const_data_ptr is not None:
+            return _const_data_ptr(tensor) or None
         return None if need("_is_cow_tensor")(tensor) else int(TensorBase.data_ptr(tensor)) or None
     except RuntimeError:
         return None
@@ -108,18 +132,26 @@ def has_memory(tensor: torch.Tensor) -> bool:
 
 
 def storage_size(tensor: torch.Tensor) -> int:
-    """The bytes of a plain, detached tensor's storage, without `untyped_storage()`.
+    """The bytes of a plain tensor's storage, without `untyped_storage()`.
 
-    Torch gives the size in no other way than in refusing a view that lies past the end.
+    Torch says whether two storages have as many elements, and otherwise gives the size only in
+    refusing a view that lies past the end, which takes twenty times as long.
     """
     if tensor.is_quantized:  # Autograd never sees these, so the use count is harmless.
         return tensor.untyped_storage().nbytes()
+    if _has_as_many is not None and _has_as_many(tensor, _stand_in(TensorBase.numel(tensor))):
+        return tensor.nbytes
     try:
-        tensor.as_strided((1,), (1,), 2**56)
+        TensorBase.as_strided(tensor, (1,), (1,), 2**56)
     except RuntimeError as error:
-        if size := re.search(r"storage of size (\d+)", str(error)):
-            return int(size[1])
+        if told := re.search(r"storage of size (\d+)", str(error)):
+            return int(told[1])
     raise Unreadable(f"torch {torch.__version__} does not give the size of this storage")
+
+
+@lru_cache(maxsize=256)
+def _stand_in(count: int) -> torch.Tensor:
+    return torch.empty(count, dtype=torch.uint8, device="meta")
 
 
 def mkldnn_memory(tensor: torch.Tensor) -> tuple[int, int]:
@@ -135,7 +167,8 @@ def storage_facts(storage: Any) -> tuple[int, str, bool]:
 
 
 def implementation_address(tensor: torch.Tensor) -> int:
-    return int(field(tensor, "_cdata"))
+    address: int = _GETTERS["_cdata"](tensor)
+    return address
 
 
 def sparse_components(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:

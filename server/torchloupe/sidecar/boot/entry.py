@@ -8,6 +8,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from ... import import_watch
+from ...threads import start_hidden
 
 if TYPE_CHECKING:
     from ..lifecycle import Sidecar
@@ -45,10 +46,13 @@ def _activate(late: bool) -> None:
     global _sidecar, _problem
     try:
         import_watch.require_supported_torch()
+        from ... import child_errors
         from ..lifecycle import Sidecar
 
-        _sidecar = _sidecar or Sidecar()
+        is_first, _sidecar = _sidecar is None, _sidecar or Sidecar()
         _sidecar.attach(_settings, late=late)
+        if is_first and not child_errors.is_child():  # A DataLoader's workers seldom stop.
+            start_hidden("compile", globals()["__loader__"].compile_ahead)
     except import_watch.OldTorch as error:
         _problem = str(error)
     except Exception as error:

@@ -13,7 +13,7 @@ import json
 import sys
 import zipfile
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 
 PACKAGE = "_torchloupe"
 OLDEST_PYTHON = (3, 10)
@@ -34,6 +34,7 @@ class ArchiveImporter:
     def __init__(self, archive: bytes) -> None:
         with zipfile.ZipFile(io.BytesIO(archive)) as opened:
             self._sources = {name: opened.read(name) for name in opened.namelist()}
+        self._compiled: dict[str, CodeType] = {}
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         file = self._file(name) if name.partition(".")[0] == PACKAGE else None
@@ -45,10 +46,22 @@ class ArchiveImporter:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        source = self._sources[self._file(module.__name__) or ""]
-        # pydevd neither traces nor lists the frames of "<frozen " files.
-        code = compile(source, f"<frozen {module.__name__}>", "exec", dont_inherit=True)
+        name = module.__name__
+        code = self._compiled.pop(name, None) or self._compile(name)
         exec(code, vars(module))
+
+    def compile_ahead(self) -> None:
+        """Most of the wait for a first panel is compiling. Importing ahead would change
+        `sys.modules` under the program, and a fork could catch an import lock held."""
+        for file in sorted(self._sources, key=lambda file: "/checks/" in file):
+            name = file[: -len(".py")].replace("/__init__", "").replace("/", ".")
+            if name not in sys.modules:
+                self._compiled[name] = self._compile(name)
+
+    def _compile(self, name: str) -> CodeType:
+        source = self._sources[self._file(name) or ""]
+        # pydevd neither traces nor lists the frames of "<frozen " files.
+        return compile(source, f"<frozen {name}>", "exec", dont_inherit=True)
 
     def modules_in(self, package: ModuleType) -> list[str]:
         """The names of its files and folders, which `pkgutil` finds only on a disk."""

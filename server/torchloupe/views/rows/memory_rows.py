@@ -116,6 +116,8 @@ class _Tree:
         return _sized(made, total.size, device, growth)
 
     def _use_row(self, use: TensorMemory) -> Row:
+        if use.is_rest:
+            return Row("memory", "the rest", wording.counted(use.storages, "storage"))
         name = self.scene.names.best(use.tensor) if use.path is None else use.path.name
         if use.role is Role.STATE:  # The index names a parameter's state by the parameter.
             name = self.scene.names.best(use.tensor) or name

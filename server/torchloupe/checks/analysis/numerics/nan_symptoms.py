@@ -11,7 +11,7 @@ import torch
 from ....inspection.nn import modules
 from ....inspection.tensors import metadata
 from ....inspection.tensors.finite import INF, NAN
-from ....recording.record import Call
+from ....recording.record import RECORD, Call
 from ....recording.tensor_meta import tensors_in
 from ...context.graph_facts import is_scalar
 from ...context.rule_context import RuleContext
@@ -59,7 +59,8 @@ def latest_passes(context: RuleContext) -> list[Call]:
 def _results(context: RuleContext, outputs: set[int]) -> Iterator[torch.Tensor]:
     """Tensors that were computed: the ends of graphs first, then what has no graph."""
     yield from (tensor for tensor, _ in (*context.graph.ends, *context.graph.results))
-    for tensor in context.snapshot.tensors:
+    has_origins = bool(RECORD.nan_origins)
+    for tensor in (each for each in context.snapshot.tensors if has_origins or id(each) in outputs):
         if not metadata.requires_grad(tensor) and context.names.owner(tensor) is None:
             origin = context.history.ops.nan_origin(tensor) if metadata.is_dense(tensor) else None
             made = origin is not None and not (origin.deliberate or origin.imported)
@@ -70,8 +71,13 @@ def _results(context: RuleContext, outputs: set[int]) -> Iterator[torch.Tensor]:
 def _weights(context: RuleContext) -> Iterator[torch.Tensor]:
     """Of models that have run: until then, their memory may not have been filled."""
     for module in context.training.modules:
-        around = [module, *context.names.enclosing(module)]
-        if not context.graph.is_recorded or any(map(context.history.runs, around)):
-            yield from (member.value for member in modules.parameters(module))
+        if _may_have_run(context, module):
+            yield from modules.own_parameters(module)
             held = modules.buffers(module)
             yield from (m.value for m in held if m.key in ("running_mean", "running_var"))
+
+
+def _may_have_run(context: RuleContext, module: torch.nn.Module) -> bool:
+    if not context.graph.is_recorded or context.history.runs(module):
+        return True
+    return any(map(context.history.runs, context.names.enclosing(module)))

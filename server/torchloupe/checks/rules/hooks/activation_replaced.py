@@ -29,7 +29,7 @@ REPLACES = ()
 
 
 def check(context: RuleContext) -> Iterator[Finding]:
-    for module in context.training.modules:
+    for module in context.training.hooked_modules:
         calls = context.history.calls_of(module) if hooks.registered("forward", module) else []
         calls = [call for call in calls if call.storage and not call.in_backward]
         calls = [call for call in calls if call.parent and in_one_pass(call, calls[-1])]

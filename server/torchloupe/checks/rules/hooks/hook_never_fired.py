@@ -46,7 +46,7 @@ def check(context: RuleContext) -> Iterator[Finding]:
     history, names = context.history, context.names
     found = [
         (hook, history.of_hook(hook))
-        for module in (context.training.modules if history.level != "off" else ())
+        for module in (context.training.hooked_modules if history.level != "off" else ())
         for kind in ("forward_pre", "forward", "backward_pre", "backward")
         for hook in hooks.registered(kind, module)
     ]

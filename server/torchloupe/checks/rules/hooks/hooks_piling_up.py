@@ -38,7 +38,8 @@ MAX_SEARCHED = 200  # Copies of one hook whose captures are added up.
 
 def check(context: RuleContext) -> Iterator[Finding]:
     training, kinds = context.training, ("forward_pre", "forward", "backward_pre", "backward")
-    lists = [hooks.registered(kind, owner) for owner in (None, *training.modules) for kind in kinds]
+    owners = None, *training.hooked_modules
+    lists = [hooks.registered(kind, owner) for owner in owners for kind in kinds]
     lists += map(hooks.of_tensor, training.parameters.values())
     lists += map(hooks.of_optimizer, training.optimizers)
     by_function: dict[tuple[object, ...], dict[int, list[Hook]]] = {}

@@ -13,6 +13,7 @@ and the two then train apart. Two Parameters that only share their memory get a 
 """
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ import torch
 from torch import nn
 
 from ....history.history import source_of
+from ....inspection import torch_private
 from ....inspection.bytecode import trees
 from ....inspection.bytecode.body import Statement
 from ....inspection.python.objects import is_a
@@ -48,8 +50,10 @@ def check(context: RuleContext) -> Iterator[Finding]:
             told |= keys
             yield _finding(context, tie, pair)
     by_extent: dict[metadata.Extent | None, list[torch.Tensor]] = {}
+    storages = {key: torch_private.storage_address(p) for key, p in parameters.items()}
+    sharers = Counter(storages.values())
     for key, parameter in parameters.items():
-        if key not in told and metadata.requires_grad(parameter):
+        if sharers[storages[key]] > 1 and key not in told and metadata.requires_grad(parameter):
             by_extent.setdefault(metadata.extent(parameter), []).append(parameter)
     for extent, group in by_extent.items():
         if extent and len(group) > 1 and names.model_of(group[0]) is names.model_of(group[1]):

@@ -47,7 +47,7 @@ def check(context: RuleContext) -> Iterator[Finding]:
             name = context.names.of(optimizer)
             how = f" by zero_grad(){at(source)}" if source else ""
             fine = " If this batch is skipped on purpose, this is fine." * (severity == "note")
-            held = [slot.parameter for slot in optimizers.slots(optimizer)]
+            held = optimizers.parameters(optimizer)
             if early := _step_before_backward(context, optimizer):
                 message = f"{name} steps before backward, so it never has gradients to apply."
                 fix = "Call zero_grad(), then backward(), then step()."
@@ -185,6 +185,6 @@ def _clears_by_hand(function: KnownFunction, statement: Statement) -> bool:
 
 
 def _are_zero(context: RuleContext, optimizer: torch.optim.Optimizer) -> bool:
-    gradients = [metadata.gradient(slot.parameter) for slot in optimizers.slots(optimizer)]
+    gradients = list(map(metadata.gradient, optimizers.parameters(optimizer)))
     present, scanner = [each for each in gradients if each is not None], context.scanner
     return all(scanner.state(g) and not scanner.first(g, torch.Tensor.bool) for g in present)

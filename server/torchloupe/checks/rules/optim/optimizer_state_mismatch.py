@@ -18,6 +18,8 @@ Two parameters of one shape that changed places are found only if the optimizer 
 """
 
 from collections.abc import Iterator
+from functools import cache
+from typing import Any
 
 import torch
 
@@ -92,18 +94,23 @@ def _mismatches(context: RuleContext, optimizer: torch.optim.Optimizer) -> Itera
         if type(label) is str
     }
     by_key = {names.index.state_key(slot.parameter): slot for slot in loaded_as}
-    by_shape: dict[metadata.Shape | None, list[optimizers.Slot]] = {}
+
+    @cache
+    def by_shape() -> dict[metadata.Shape | None, list[optimizers.Slot]]:
+        found: dict[metadata.Shape | None, list[optimizers.Slot]] = {}
+        for slot in slots:
+            found.setdefault(metadata.shape(slot.parameter), []).append(slot)
+        return found
+
     for slot in slots:
-        by_shape.setdefault(metadata.shape(slot.parameter), []).append(slot)
-    for slot in slots:
-        state = [(key, dict.get(slot.state, key)) for key in _ELEMENTWISE]
-        key, moment = next(((k, v) for k, v in state if is_a(v, torch.Tensor)), ("", None))
-        if moment is None:
+        key = next((k for k in _ELEMENTWISE if is_a(dict.get(slot.state, k), torch.Tensor)), "")
+        moment: Any = dict.get(slot.state, key)
+        source, kind = by_key.get(loaded_as.get(slot, ""), slot), _RAISES
+        if not key or (source is slot and metadata.is_alike(slot.parameter, moment)):
             continue
         own, given = metadata.describe(slot.parameter), metadata.describe(moment)
-        source, kind = by_key.get(loaded_as.get(slot, ""), slot), _RAISES
         if given.shape != own.shape or source is not slot:
-            fitting = [source] if source is not slot else by_shape.get(given.shape, [])
+            fitting = [source] if source is not slot else by_shape().get(given.shape, [])
             whose = f" of {names.of(fitting[0].parameter)}" if len(fitting) == 1 else ""
             text = f" but has the {wording.shape(given.shape)} {key}{whose}"
             fix = _BY_POSITION if fitting else "Create a new optimizer after resizing a parameter."
