@@ -8,7 +8,11 @@ import subprocess
 import sys
 from importlib.metadata import version
 
-NAMES = ("recording", "check", "statistics", "stop", "crash", "ids", "scaling", "viewer", "workers")
+USUAL = (
+    *("recording", "check", "runs", "statistics", "stop"),
+    *("crash", "ids", "scaling", "viewer", "workers"),
+)
+NAMES = (*USUAL, "gpu")
 
 
 def main() -> int:
@@ -28,7 +32,7 @@ def main() -> int:
         print(f"Load average at the start: {os.getloadavg()[0]:.1f}", flush=True)
     print(flush=True)
     # A process each, so that no benchmark inherits another's heap.
-    return max(subprocess.call([sys.executable, "-m", "benchmarks", n]) for n in names or NAMES)
+    return max(subprocess.call([sys.executable, "-m", "benchmarks", n]) for n in names or USUAL)
 
 
 if __name__ == "__main__":

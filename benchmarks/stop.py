@@ -1,13 +1,9 @@
 """What the user waits for at a stop in GPT-2, in wall time at the client, against debugpy's own."""
 
-import json
-import shutil
-import subprocess
 import time
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -16,13 +12,26 @@ from tests.harness.debuggee import Debuggee
 from .measuring import MISSING_PEER, duration, medians, ratio, seconds, table, target
 
 PROGRAM = Path(__file__).parent / "programs" / "gpt2_stops.py"
+SHORT_PROGRAM = """
+import torch
+model = torch.nn.Linear(4, 4)
+optimizer = torch.optim.AdamW(model.parameters())
+model(torch.ones(4)).sum().backward()
+optimizer.step()
+print("started")  # stop
+"""
 STOPS = 7
+STOCK = "debugpy's `scopes` and `variables`"
 WORK = {
     "module": ("Expand the model", "debugpy's `variables`", 0.2),
     "tensor": ("Expand a tensor", "debugpy's `variables`", 0.2),
-    "panel": ("From the stop to a filled panel", "debugpy's `scopes` and `variables`", 1),
-    "norms": ("The same, until the gradient norms are in", "the same", None),
-    "lineage": ("Lineage of the loss", "torchviz and its layout", 0.1),
+    "rows": ("From the stop to the panel's rows", STOCK, 1),
+    "panel": ("To the whole panel, with findings and gradient norms", STOCK, None),
+    "first": ("A session's first rows", STOCK, 4),
+    "first panel": ("Its first whole panel", STOCK, None),
+    "findings": ("From the stop to its findings", "a training step", 0.25),
+    "lineage": ("Lineage of the loss", "torchviz, without a layout", None),
+    "start": ("From launch until torch is imported and a step is done", "debugpy alone", None),
 }
 
 Rows = list[dict[str, Any]]
@@ -31,16 +40,20 @@ Rows = list[dict[str, Any]]
 def run() -> str:
     with TemporaryDirectory() as directory:
         # Without Torchloupe's providers, so that `variables` is stock debugpy's.
-        program = Debuggee(PROGRAM, Path(directory), settings={"variables": False})
+        program = Debuggee(PROGRAM, Path(directory), settings={"variables": False}, fresh=True)
         try:
             program.wait()
-            first = _wall(lambda: _fill_panel(program))
-            rounds = [_one_stop(program) for _ in range(STOPS)]
-            times = medians(rounds)
-            if find_spec("torchviz") and shutil.which("dot"):
+            first = _panel(program)[1]
+            times = medians([_one_stop(program) for _ in range(STOPS)])
+            times |= {"first": first["rows"], "first panel": first["panel"]}
+            for key in ("panel", "first", "first panel"):
+                times[f"peer {key}"] = times["peer rows"]
+            times["peer findings"] = float(program.evaluate("min(step_times)")["result"])
+            if find_spec("torchviz"):
                 times["peer lineage"] = _torchviz(program)
         finally:
             program.close()
+        times |= medians([_start(Path(directory)) for _ in range(5)])
     rows = []
     for key, (label, other, most) in WORK.items():
         ours, theirs = times[key], times.get(f"peer {key}")
@@ -49,8 +62,20 @@ def run() -> str:
         else:
             verdict = ratio(ours / theirs), target(ours / theirs, most) if most else ""
             rows.append([label, duration(ours), f"{other}: {duration(theirs)}", *verdict])
-    rows.append(["A session's first panel, which loads the views", duration(first), "", "", ""])
     return table("At a stop", ["Work", "Torchloupe", "Peer", "Ratio", "Target"], rows)
+
+
+def _start(directory: Path) -> dict[str, float]:
+    times = {}
+    for key, sidecar in (("peer start", False), ("start", True)):
+        start = time.perf_counter()
+        program = Debuggee(SHORT_PROGRAM, directory, sidecar=sidecar, fresh=True)
+        try:
+            program.wait()
+            times[key] = time.perf_counter() - start
+        finally:
+            program.close()
+    return times
 
 
 def _wall(work: Callable[[], object]) -> float:
@@ -58,12 +83,9 @@ def _wall(work: Callable[[], object]) -> float:
 
 
 def _one_stop(program: Debuggee) -> dict[str, float]:
-    ask, request, times = program.channel.ask, program.dap.request, {}
+    ask, request = program.channel.ask, program.dap.request
     program.step()
-    rows: Rows = []
-    times["panel"] = _wall(lambda: rows.extend(_fill_panel(program)))
-    slow = [row["handle"] for row in rows if row["pending"]]
-    times["norms"] = times["panel"] + _wall(lambda: [ask("refine", handle=h) for h in slow])
+    rows, times = _panel(program)
     variables: Rows = []
 
     def stock_panel() -> None:
@@ -72,7 +94,7 @@ def _one_stop(program: Debuggee) -> dict[str, float]:
             request("variables", variablesReference=scope["variablesReference"])["variables"]
         )
 
-    times["peer panel"] = times["peer norms"] = _wall(stock_panel)
+    times["peer rows"] = _wall(stock_panel)
     for key, name in (("module", "model"), ("tensor", "logits")):
         handle = next(row["handle"] for row in rows if row["label"] == name)
         reference = next(each["variablesReference"] for each in variables if each["name"] == name)
@@ -84,10 +106,18 @@ def _one_stop(program: Debuggee) -> dict[str, float]:
     return times
 
 
-def _fill_panel(program: Debuggee) -> Rows:
-    """Findings are left out: the editor asks for them once the rest is shown."""
-    rows = program.channel.ask("panel", frame=program.frame)["rows"]
-    return _fill(program, [row for row in rows if row["label"] != "Findings"])
+def _panel(program: Debuggee) -> tuple[Rows, dict[str, float]]:
+    """In the editor's order: the rows, then the findings, then the gradient norms."""
+    start, times = time.perf_counter(), {}
+    top = program.channel.ask("panel", frame=program.frame)["rows"]
+    rows = _fill(program, [row for row in top if row["label"] != "Findings"])
+    times["rows"] = time.perf_counter() - start
+    _fill(program, [row for row in top if row["label"] == "Findings"])
+    times["findings"] = time.perf_counter() - start
+    for row in rows:
+        if row["pending"]:
+            program.channel.ask("refine", handle=row["handle"])
+    return rows, {**times, "panel": time.perf_counter() - start}
 
 
 def _fill(program: Debuggee, rows: Rows) -> Rows:
@@ -104,14 +134,7 @@ def _fill(program: Debuggee, rows: Rows) -> Rows:
 
 
 def _torchviz(program: Debuggee) -> float:
-    program.evaluate(
-        "import json, time, torchviz\n"
-        "start = time.perf_counter()\n"
-        "source = torchviz.make_dot(loss, dict(model.named_parameters())).source\n"
-        "drawn = json.dumps([time.perf_counter() - start, source])"
-    )
-    arguments = {"expression": "drawn", "frameId": program.frame, "format": {"rawString": True}}
-    taken, source = json.loads(program.dap.request("evaluate", **arguments)["result"])
-    layout = {"input": source.encode(), "capture_output": True, "check": True}
-    layouts = (_wall(lambda: subprocess.run(["dot", "-Tsvg"], **layout)) for _ in range(5))
-    return taken + median(layouts)
+    draw = "torchviz.make_dot(loss, dict(model.named_parameters())).source"
+    program.evaluate("import timeit, torchviz")
+    taken = program.evaluate(f"min(timeit.repeat({draw!r}, number=1, globals=locals()))")
+    return float(taken["result"])
