@@ -34,6 +34,7 @@ SOURCE = """
         model(torch.randn(3, 4)).sum().backward()
         if step == 2 and "killed" in sys.argv:
             os.kill(os.getpid(), 9)
+        assert step < 1 or "fails" not in sys.argv
         optimizer.step()
     """
 
@@ -66,6 +67,13 @@ def test_record_twice_then_diff_and_stop_there(tmp_path):
     assert stop["function"] == "forward" and stop["reason"].startswith("model[0], step 1")
     assert stop["answers"][0]["rows"][0]["data"]["shape"] == [3, 4]
     assert of_kind(stop["answers"][1]["rows"], "layer")[0]["data"]["name"] == "model[0].linear"
+
+
+def test_the_step_in_which_a_run_fails_is_not_saved(tmp_path):
+    write_program(tmp_path, SOURCE)
+    failed = run_cli("record", "-o", "a.loupe", "program.py", "fails", cwd=tmp_path)
+    assert failed.status == 1 and "wrote 1 step to" in failed.err
+    assert "was cut short" in run_cli("diff", "a.loupe", "a.loupe", cwd=tmp_path).out
 
 
 def test_diff_opens_version_1_without_torch():

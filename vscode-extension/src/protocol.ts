@@ -68,6 +68,8 @@ export interface Settings {
   everyStep?: boolean;
   /** The file to which the run is saved. */
   saveTo?: string;
+  /** Whether another debugged process started this one, which then saves to a file of its own. */
+  isChild?: boolean;
 }
 
 /** One rank's part in a comparison. Only the sidecar reads `sample`. */

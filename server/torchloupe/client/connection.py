@@ -10,7 +10,7 @@ from typing import Any
 from .. import wire
 from ..protocol import SidecarError
 from .dap import DapClient, DebuggerError, Disconnected
-from .payload import ENTRY, boot_module, load_expression
+from .payload import ENTRY, boot_module, load_expression, sidecar_module
 
 
 def load_sidecar(dap: DapClient, settings: dict[str, Any]) -> None:
@@ -21,6 +21,11 @@ def like_python(dap: DapClient, call: str) -> None:
     """A call of sidecar/boot/like_python.py, unless Python is too old for the sidecar."""
     with suppress(SidecarError):
         evaluate(dap, f"{boot_module('like_python')}.{call}")
+
+
+def end_program(dap: DapClient) -> None:
+    with suppress(SidecarError):
+        evaluate(dap, f"{sidecar_module('ending')}.end_now(0)")
 
 
 class Channel:

@@ -27,8 +27,12 @@ def bootstrap() -> str:
 
 
 def boot_module(name: str) -> str:
-    """The expression for a module of `sidecar/boot`, once the sidecar is loaded."""
-    return f'__import__("importlib").import_module("_torchloupe.sidecar.boot.{name}")'
+    return sidecar_module(f"sidecar.boot.{name}")
+
+
+def sidecar_module(name: str) -> str:
+    """The expression for a module of the package, once the sidecar is loaded."""
+    return f'__import__("importlib").import_module("_torchloupe.{name}")'
 
 
 def load_expression(settings: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from ..protocol import SidecarError
 from ..queries import QUERIES
 from . import line_breakpoints, remote
-from .connection import like_python, load_sidecar
+from .connection import end_program, like_python, load_sidecar
 from .dap import Body, DapClient, DebuggerError, Disconnected, begin, set_breakpoints
 from .job import Job
 from .stop_report import REQUEST_ERRORS, StopReporter, exception_of, reason_of
@@ -191,6 +191,6 @@ class Session:
         """Parents first, so that no launcher reports or restarts its ranks."""
         children = list(self._children)
         with suppress(DebuggerError):
-            like_python(self._dap, "end_now(0)")
+            end_program(self._dap)
         for child in children:
             child._end_program()

@@ -23,7 +23,9 @@ def distance(first: Projection, second: Projection) -> Distance:
     absolute, norms = math.dist(first[1:], second[1:]), [first[0], second[0]]
     if all(map(math.isfinite, norms)):
         absolute = max(absolute, abs(norms[0] - norms[1]))
-    else:  # The projections are of clamped values.
+    elif math.isnan(norms[0]) != math.isnan(norms[1]) or any(map(math.isfinite, norms)):
+        return Distance(math.inf, math.inf)
+    else:  # The projections are of the other values, and of where these are.
         norms = [math.hypot(*first[1:]), math.hypot(*second[1:])]
     return Distance(absolute, absolute / (norms[0] or norms[1] or 1))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
-from .collector import rarely_collecting
+from .garbage_collection import rarely_collecting
 
 T = TypeVar("T")
 

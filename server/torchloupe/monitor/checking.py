@@ -3,22 +3,19 @@
 import json
 import os
 import runpy
-import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, wraps
+from functools import partial
 from importlib.machinery import SourceFileLoader
-from multiprocessing import spawn
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .. import child_errors, import_watch
+from . import children
 
 if TYPE_CHECKING:
     from .reporter import Reporter
-
-_START = os.path.join(os.path.dirname(__file__), "start.py")
 
 
 class _Process:
@@ -27,8 +24,7 @@ class _Process:
         self.top_level: FrameType | None = None  # The program's own frame.
         self._settings = json.loads(settings)
         import_watch.when_torch_is_imported(self._start)
-        spawn.get_preparation_data = _with_start(spawn.get_preparation_data, settings)
-        _follow_ranks(settings)
+        children.follow(settings)
 
     def _start(self, late: bool) -> None:
         """This runs inside the program's `import torch`, so it never raises."""
@@ -104,38 +100,3 @@ def _print_uncaught(error: BaseException) -> int:
     with suppress(Exception):
         sys.excepthook(type(error), BaseException.with_traceback(error, link), link)
     return 130 if isinstance(error, KeyboardInterrupt) else 1
-
-
-class _StartInChild:
-    def __init__(self, settings: str) -> None:
-        self._settings = settings
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return runpy.run_path, (_START, {"SETTINGS": self._settings})
-
-
-def _with_start(prepare: Callable[[str], dict[str, Any]], settings: str) -> Any:
-    """A spawned child unpickles this data before anything else, and ignores unknown keys."""
-
-    @wraps(prepare)
-    def prepare_with_start(name: str) -> dict[str, Any]:
-        return {**prepare(name), "torchloupe": _StartInChild(settings)}
-
-    return prepare_with_start
-
-
-def _follow_ranks(settings: str) -> None:
-    """torchrun, accelerate and Lightning start each rank as a program with its own LOCAL_RANK."""
-    popen: Any = subprocess.Popen
-    start, own_rank = popen.__init__, os.environ.get("LOCAL_RANK")
-
-    @wraps(start)
-    def start_checked(self: object, args: Any, *rest: Any, **options: Any) -> None:
-        is_rank = (options.get("env") or {}).get("LOCAL_RANK", own_rank) != own_rank
-        if is_rank and type(args) in (list, tuple) and [*args[:1]] == [sys.executable]:
-            at = 2 if "-u" in args[1:2] else 1
-            if args[at:] and (args[at] == "-m" or not str(args[at]).startswith("-")):
-                args = [*args[:at], _START, settings, *args[at:]]
-        start(self, args, *rest, **options)
-
-    popen.__init__ = start_checked

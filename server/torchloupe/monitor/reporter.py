@@ -13,6 +13,7 @@ from functools import cached_property
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from ..ending import end_now
 from ..inspection.nn import distributed
 from ..inspection.python import errors, scopes
 from ..inspection.reading import first_line, reason_for
@@ -68,9 +69,7 @@ class Reporter:
             self.at_end(list(scopes.stack(sys._getframe())))
             if not was_caught and threading.current_thread() is threading.main_thread():
                 raise SystemExit
-            for stream in filter(None, (sys.stdout, sys.stderr)):
-                stream.flush()
-            os._exit(0)
+            end_now(0)
 
     def at_end(self, stack: list[FrameType]) -> None:
         if not self._has_ended:

@@ -4,6 +4,7 @@ import atexit
 import multiprocessing
 import os
 import platform
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -20,10 +21,16 @@ class RunSaver:
     """The file is made at the first whole step, so a program that fails sooner costs nothing."""
 
     def __init__(
-        self, path: str, report: Callable[[dict[str, Any]], None], *, spares_earlier: bool
+        self,
+        path: str,
+        report: Callable[[dict[str, Any]], None],
+        *,
+        spares_earlier: bool,
+        is_child: bool = False,
     ) -> None:
         """With `spares_earlier`, a file that exists is left for `report`'s reader to replace."""
         self._path, self._report, self._spares_earlier = path, report, spares_earlier
+        self._is_child, self._earlier_error = is_child, id(_uncaught())
         self._recorder: StepRecorder | None = None
         self._writer: RunWriter | None = None
         self._pid, self._files, self._has_ended = os.getpid(), dict[str, str](), False
@@ -34,12 +41,14 @@ class RunSaver:
         recorder.table.name_of = model_names.of
 
     def close(self) -> None:
-        """What followed the last optimizer step, such as a final evaluation, is one more step."""
-        if self._recorder is not None and not self._has_ended:
+        """What followed the last optimizer step, such as a final evaluation, is one more step,
+        unless an error cut it short."""
+        has_failed = isinstance(_uncaught(), Exception) and id(_uncaught()) != self._earlier_error
+        if self._recorder is not None and not (self._has_ended or has_failed):
             self._recorder.end_step()
         if self._writer is not None and not self._has_ended and self._pid == os.getpid():
             self._has_ended = True
-            self._writer.close()
+            self._writer.close(is_whole=not has_failed)
             self._report({**self._files, "saved": self._writer.steps})
 
     def _write(self, step: StepRecord) -> None:
@@ -55,7 +64,7 @@ class RunSaver:
             self._report({"failure": f"cannot write {self._files['written']} ({error.strerror})"})
 
     def _open(self) -> RunWriter:
-        path = own_file(self._path)
+        path = own_file(self._path, is_child=self._is_child)
         is_spared = self._spares_earlier and os.path.exists(path)
         self._files = {"target": path, "written": of_process(path, "new") if is_spared else path}
         about = {"torch": str(torch.__version__), "Python": platform.python_version()}
@@ -66,9 +75,16 @@ class RunSaver:
         return writer
 
 
-def own_file(path: str) -> str:
-    """Each rank has one, and so has any other child of `multiprocessing`."""
+def _uncaught() -> object:
+    return getattr(sys, "last_value", None)
+
+
+def own_file(path: str, *, is_child: bool = False) -> str:
+    """Each rank has one, and so has any other child."""
     if (rank := distributed.rank()) is not None:
         return of_process(path, f"rank{rank}")
-    is_child = multiprocessing.parent_process() is not None
-    return of_process(path, multiprocessing.current_process().name) if is_child else path
+    if (local := os.environ.get("LOCAL_RANK", "")).isdecimal():
+        path, is_child = of_process(path, f"rank{local}"), False
+    if multiprocessing.parent_process() is not None:
+        return of_process(path, multiprocessing.current_process().name)
+    return of_process(path, f"pid{os.getpid()}") if is_child else path

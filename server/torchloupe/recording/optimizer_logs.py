@@ -8,7 +8,7 @@ from typing import Any
 
 from ..inspection import torch_private
 from ..inspection.python.objects import as_number
-from ..inspection.tensors.metadata import is_plain_leaf, plain_grad
+from ..inspection.tensors.metadata import unchecked_grad, unchecked_is_leaf
 from . import summaries
 from .callbacks import before
 from .optimizer_record import Gradient, Gradients, OptimizerLog, SchedulerLog
@@ -65,8 +65,8 @@ def _gradient(tensor: Any, with_values: bool) -> Gradient:
 
 def _with_gradient(parameters: Iterable[Any]) -> list[Any]:
     """The first, if any."""
-    leaves, again = tee(filter(is_plain_leaf, islice(parameters, MAX_SEARCHED)))
-    has_one = map(is_not, map(plain_grad, again), repeat(None))
+    leaves, again = tee(filter(unchecked_is_leaf, islice(parameters, MAX_SEARCHED)))
+    has_one = map(is_not, map(unchecked_grad, again), repeat(None))
     return list(islice(compress(leaves, has_one), 1))
 
 

@@ -79,7 +79,7 @@ def plain(tensor: Any) -> torch.Tensor:
 
 def gradient(parameter: Any) -> Any:
     """None unless it is a leaf's."""
-    return metadata.plain_grad(parameter) if metadata.is_plain_leaf(parameter) else None
+    return metadata.unchecked_grad(parameter) if metadata.unchecked_is_leaf(parameter) else None
 
 
 def _has_its_memory(tensor: torch.Tensor) -> bool:

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from ..inspection import torch_private
 from ..inspection.nn.optimizers import innermost
 from ..inspection.python.objects import is_a
-from ..inspection.tensors.metadata import is_plain_leaf, plain_grad
+from ..inspection.tensors.metadata import unchecked_grad, unchecked_is_leaf
 from . import constructors, hook_firings, ops, optimizer_logs, step_values, weights
 from .callbacks import Callbacks, before, guarded
 from .module_calls import calls_of_this_thread, log_of, tell
@@ -213,8 +213,8 @@ def _ids(parameters: list[Any], test: Callable[[Any, None], bool]) -> frozenset[
     Here and below, builtins do the looping: under a debugger, Python's own is three times slower.
     """
     with torch_private.without_torch_function():
-        leaves = list(filter(is_plain_leaf, parameters))
-        chosen = map(test, map(plain_grad, leaves), repeat(None))
+        leaves = list(filter(unchecked_is_leaf, parameters))
+        chosen = map(test, map(unchecked_grad, leaves), repeat(None))
         return _shared_set(tuple(compress(map(id, leaves), chosen)))
 
 

@@ -88,7 +88,7 @@ class Sidecar:
 
     def _on_configure(self, request: "Request") -> None:
         kinds = {"record": str, "variables": bool, "silence": list, "breaks": list}
-        kinds |= {"everyStep": bool, "saveTo": str}
+        kinds |= {"everyStep": bool, "saveTo": str, "isChild": bool}
         given = {name: request.get(name, kind) for name, kind in kinds.items()}
         with self._stop.lock.exclusive(cancel=False):
             self._configure({k: v for k, v in given.items() if v is not None}, late=True)
@@ -98,7 +98,7 @@ class Sidecar:
             raise SidecarError(f"The recording level must be one of {', '.join(LEVELS)}.")
         RECORD.wants_every_step = settings.get("everyStep", RECORD.wants_every_step)
         if "saveTo" in settings:
-            control.save_run(settings["saveTo"] or None)
+            control.save_run(settings["saveTo"] or None, is_child=bool(settings.get("isChild")))
         control.configure(settings.get("record"), settings.get("breaks"), late=late)
         if "variables" in settings:
             variables_pane.enable(settings["variables"] is True, self._devices)

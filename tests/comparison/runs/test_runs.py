@@ -72,6 +72,8 @@ def diff(directory, **options):
             "another way",
         ),
         ({"after_backward": lambda m: m[3].bias.grad.mul_(0.5)}, "net[3]", "weights", 0, "clipped"),
+        ({"before": lambda s, m: m[0].requires_grad_(False)}, "net[0]", "backward", 0, "frozen"),
+        ({"before": lambda s, m: m[3].bias.data.add_(s)}, "net[3]", "weights", 1, "other weights"),
     ],
 )
 def test_the_reason(tmp_path, options, name, phase, step, reason):
@@ -135,7 +137,8 @@ def test_a_fresh_lora_adapter_changes_nothing_in_forward(tmp_path):
     config = peft.LoraConfig(target_modules=["layer_a", "layer_d"], r=2)
     plain = recorded(tmp_path, train, named)
     found = Diff(plain, recorded(tmp_path, train, lambda m: peft.get_peft_model(named(m), config)))
-    assert found.first["step"] == 1 and "lora_A" in found.text.partition("Only in")[2], found
+    assert found.first["phase"] == "backward", found
+    assert "lora_A" in found.text.partition("Only in")[2], found
 
 
 def test_a_validation_pass_in_one_run_alone_is_no_difference(tmp_path):
@@ -179,3 +182,48 @@ def test_recording_changes_no_result(tmp_path):
     results = []
     outcome(), recorded(tmp_path, outcome)
     assert results[0] == results[1]
+
+
+def test_a_layer_that_is_not_in_the_optimizer(tmp_path):
+    def without_first(made):
+        made[0].requires_grad_(False)
+        return nn.Sequential(*made)
+
+    found = diff(tmp_path, build=without_first, before=lambda s, m: m.requires_grad_())
+    assert (found.cause["name"], found.cause["step"]) == ("net[0]", 0), found
+    assert found.cause["reasons"] == ["in the second, it is not in the optimizer"]
+
+
+@pytest.mark.parametrize("fill", [-torch.inf, torch.finfo(torch.float32).min, torch.nan])
+def test_a_mask_does_not_hide_the_other_values(tmp_path, fill):
+    class Masked(nn.Linear):
+        def forward(self, x, factor):
+            return (super().forward(x) * factor()).masked_fill(x > 1, fill)
+
+    def run(factor):
+        torch.manual_seed(0)
+        Masked(9, 9)(torch.randn(200, 9), lambda: factor)
+
+    found = Diff(recorded(tmp_path, run, 1), recorded(tmp_path, run, 1.1))
+    assert found.cause["phase"] == "forward" and 0.03 < found.cause["error"] < 0.15, found
+
+
+def test_steps_inside_a_forward_are_all_compared(tmp_path):
+    class Adapting(nn.Module):
+        def __init__(self, shift):
+            super().__init__()
+            self.inner, self._shift = nn.Linear(4, 4), shift
+            self.optimizer = torch.optim.SGD(self.parameters(), lr=0.1)
+
+        def forward(self, x):
+            for step in range(4):
+                self.inner(x + self._shift * (step == 3)).sum().backward()
+                self.optimizer.step()
+            return x
+
+    def run(shift):
+        torch.manual_seed(0)
+        Adapting(shift)(torch.randn(2, 4))
+
+    found = Diff(recorded(tmp_path, run, 0), recorded(tmp_path, run, 5))
+    assert (found.cause["phase"], found.cause["step"]) == ("forward", 3), found

@@ -169,7 +169,9 @@ def test_a_long_list_of_data_is_added_up_with_each_storage_once():
     whole, graph = torch.zeros(3000), torch.ones(7, requires_grad=True).exp()
     samples = [torch.zeros(2) for _ in range(5000)]
     samples += [*whole.unbind(), samples[0], torch.zeros(9)[:1], torch.ones(3).to_sparse()]
+    samples += [torch.frombuffer(memory := bytearray(800), dtype=torch.uint8, count=8)]
+    samples += [torch.frombuffer(memory, dtype=torch.uint8)]
     del whole
     found = sizes(ask("memory", depth=3))
-    assert found["Other tensors"]["samples"] == 5000 * 8 + 3000 * 4 + 9 * 4 + 3 * (8 + 4)
+    assert found["Other tensors"]["samples"] == 5000 * 8 + 3000 * 4 + 9 * 4 + 3 * (8 + 4) + 800
     assert found[SAVED]["graph"] == graph.nbytes

@@ -98,9 +98,10 @@ export class Debuggees implements vscode.Disposable {
 
   private track(session: vscode.DebugSession): vscode.DebugAdapterTracker | undefined {
     if (!isDebugged(session)) return undefined;
+    const inherited = this.find(session.parentSession)?.overrides;
     const overrides =
       this.nextRun.get(session.id) ??
-      this.find(session.parentSession)?.overrides ??
+      (inherited && { ...inherited, isChild: true }) ??
       this.nextRun.get(NEW_SESSION);
     this.nextRun.delete(session.id);
     const debuggee = new Debuggee(session, this.sidecar, overrides);

@@ -9,6 +9,10 @@ from .first_difference import EntryDifference, Pair, RunComparison, other_settin
 
 
 def of(comparison: RunComparison, found: EntryDifference) -> list[str]:
+    if found.only_in is not None:
+        is_gradient = found.only_in[0] == "gradient"
+        why = "is frozen or cut off from the loss" if is_gradient else "is not in the optimizer"
+        return [f"in the {wording.ordinal(1 - found.only_in[1])}, it {why}"]
     own, other = found.pair.entries
     reasons = []
     if found.error is None:

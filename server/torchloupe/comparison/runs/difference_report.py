@@ -86,11 +86,14 @@ def difference(
     entry, step = found.pair.entries[0], found.pair.steps[0].number
     phase = "forward" if found.is_between_layers else _PHASES.get(entry.kind, entry.kind)
     error = found.error if found.error is not None and math.isfinite(found.error) else None
-    size = (
-        "in shape" if found.error is None else f"(relative error {wording.number(found.error, 2)})"
-    )
+    size = "in shape" if found.error is None else "in NaN or Inf"
+    size = size if error is None else f"(relative error {wording.number(error, 2)})"
     rounding = ", which rounding explains" * (role == "rounding")
     what = f"{_what(comparison, found)} differs {size}{rounding}"
+    if found.only_in is not None:
+        kind, run = found.only_in
+        phase, does = _PHASES[kind], "has a gradient for" if kind == "gradient" else "updates"
+        what = f"only the {wording.ordinal(run)} {does} its {entry.key}"
     detail = wording.spaced(f"step {step}" * has_steps, what)
     reasons = causes.of(comparison, found) if why and role == "cause" else []
     if why and role == "cause" and phase == "forward" and entry.kind != "loss":

@@ -6,6 +6,7 @@ dtype explains, and far above every error before it.
 
 import math
 from dataclasses import dataclass, field
+from operator import is_
 
 from ...recording.runs.step_record import NO_LAYER, NUMBERS, Entry, Layer, StepRecord
 from ..distances import FLOOR, distance
@@ -52,6 +53,8 @@ class EntryDifference:
     was_exact: bool  # Whether everything before it was the same.
     # Differences in what those calls were given, which mattered only if this followed.
     hints: list[Pair] = field(default_factory=list)
+    # `gradient` or `update`, and the run that alone has one. Then `pair` is of the parameter.
+    only_in: tuple[str, int] | None = None
 
     @property
     def is_between_layers(self) -> bool:
@@ -71,6 +74,7 @@ class RunComparison:
         self._noise, self._earlier = FLOAT32_NOISE, 0.0
         self._has_drifted = self._weights_will_drift = False
         self._weights_seen: set[tuple[int, str]] = set()
+        self._searched: dict[str, tuple[list[Entry], list[Entry]]] = {}
         self._plan: tuple[list[Entry], list[Entry], list[int | None]] = [], [], []
 
     @property
@@ -89,8 +93,11 @@ class RunComparison:
         for place, partner in enumerate(self._plan[2]):
             if partner is not None:
                 self.add_entry(partner, place)
+        self._find_missing("gradient", "update")
 
     def begin_step(self, first: StepRecord, second: StepRecord) -> None:
+        if self.steps:
+            self._find_missing("gradient", "update")
         self._steps, self.steps = (first, second), self.steps + 1
         self._has_drifted = self._weights_will_drift
         self._earlier, self.largest = self.largest, 0.0
@@ -103,6 +110,8 @@ class RunComparison:
         if own.kind == "call":
             return
         self.compared += 1
+        if own.kind == "update":
+            self._find_missing("gradient")
         is_new = own.kind == "weights" and (own.layer, own.key) not in self._weights_seen
         if is_new:
             self._weights_seen.add((own.layer, own.key))
@@ -121,6 +130,17 @@ class RunComparison:
         if error != 0 or not same_size:
             pair = Pair(self._steps, (places[0], places[1]))
             self._judge(pair, error if same_size else None, is_new)
+
+    def _find_missing(self, *kinds: str) -> None:
+        """A parameter that trains in one run alone. Steps often share their lists of entries."""
+        entries = self._steps[0].entries, self._steps[1].entries
+        for kind in kinds if self.cause is None and not self._has_drifted else ():
+            if not all(map(is_, entries, self._searched.get(kind, (None, None)))):
+                self._searched[kind] = entries
+                if missing := self.pairing.only_in_one(entries, kind):
+                    pair, only_in = Pair(self._steps, missing[1]), (kind, missing[0])
+                    self.cause = EntryDifference(pair, None, (-1, -1), False, only_in=only_in)
+                    self.first = self.first or self.cause
 
     def _only_follows_drift(self, entry: Entry) -> bool:
         if entry.kind == "update":

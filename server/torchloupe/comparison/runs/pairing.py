@@ -97,6 +97,27 @@ class Pairing:
             return waiting.pop(waiting.index(fitting[-1])) if fitting else None
         return waiting.pop() if waiting else None
 
+    def only_in_one(
+        self, entries: tuple[list[Entry], list[Entry]], kind: str
+    ) -> tuple[int, tuple[int, int]] | None:
+        """A run that alone has a `gradient` or an `update` of some parameter, though both have
+        others, and the places of that parameter in each."""
+
+        def places(run: int, wanted: str) -> dict[tuple[int | None, str], int]:
+            outer = (self._second if run else self._first).outer
+            own = ((at, e) for at, e in enumerate(entries[run]) if e.kind == wanted)
+            return {
+                (self.partners.get(outer[e.layer]) if run else outer[e.layer], e.key): at
+                for at, e in own
+            }
+
+        having = places(0, kind), places(1, kind)
+        weights = places(0, "weights"), places(1, "weights")
+        for key in reversed(weights[0]) if all(having) else ():
+            if key in weights[1] and (key in having[0]) != (key in having[1]):
+                return int(key in having[1]), (weights[0][key], weights[1][key])
+        return None
+
     def unmatched(self) -> Iterator[tuple[int, Layer]]:
         """Those that ran or had weights: 0 for the first run's, 1 for the second's."""
         for run, (side, matched) in enumerate(

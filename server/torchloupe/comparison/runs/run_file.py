@@ -76,9 +76,9 @@ class RunWriter:
         self._settings |= changed
         self._layers, self._last, self.steps = len(layers), step, self.steps + 1
 
-    def close(self) -> None:
+    def close(self, *, is_whole: bool = True) -> None:
         with self._file:
-            self._file.write(_END)
+            self._file.write(_END * is_whole)
 
 
 class RunReader:
@@ -88,7 +88,7 @@ class RunReader:
         self.path = path
         self.layers: list[Layer] = []
         self.count = 0  # Of the steps that have been read.
-        self.has_ended = False  # Otherwise the program was killed, or is still running.
+        self.has_ended = False  # Otherwise the program failed, was killed, or is still running.
         self._last = StepRecord(-1, "")
         self.about, self._start = self._header()
 

@@ -57,18 +57,18 @@ class VariablePaths:
     tensors: list[VariablePath] = field(default_factory=list)
     modules: list[VariablePath] = field(default_factory=list)
     optimizers: list[VariablePath] = field(default_factory=list)
-    tails: list[VariablePath] = field(default_factory=list)  # Lists that were cut, see `find`.
+    cut_lists: list[VariablePath] = field(default_factory=list)  # See `find`.
     left_out: str = ""  # Why some may be missing.
 
 
-def find(snapshot: Snapshot, budget: int, *, most_alike: int | None = None) -> VariablePaths:
+def find(snapshot: Snapshot, budget: int, *, most_listed: int | None = None) -> VariablePaths:
     """Looks at `budget` members of containers and plain objects under each variable, at most.
 
-    Of a list or tuple of nothing but tensors without grad, only `most_alike` get a path.
+    Of a list or tuple of nothing but tensors without grad, only `most_listed` get a path.
     """
     paths, large = VariablePaths(), set()
     for root in _variables(snapshot):
-        if id(root.value) not in large and _search(root, budget, most_alike, paths) > _LARGE:
+        if id(root.value) not in large and _search(root, budget, most_listed, paths) > _LARGE:
             large.add(id(root.value))
     return paths
 
@@ -90,14 +90,14 @@ def _variables(snapshot: Snapshot) -> Iterator[VariablePath]:
                 yield VariablePath(key, Name(name, None if here else scope.function), value)
 
 
-def _search(root: VariablePath, budget: int, most_alike: int | None, paths: VariablePaths) -> int:
+def _search(root: VariablePath, budget: int, most_listed: int | None, paths: VariablePaths) -> int:
     """Lists the shortest paths as `named_parameters()` would. Returns the number of objects."""
     cut: set[int] = set()
 
     def read(owner: Any) -> Iterable[Member]:
-        if most_alike is not None and _holds_only_data(owner, most_alike):
+        if most_listed is not None and _holds_only_data(owner, most_listed):
             cut.add(id(owner))
-            return items(owner, 0, most_alike)
+            return items(owner, 0, most_listed)
         return _members(owner)
 
     walk = Walk([root.value], Limits(budget), read)
@@ -114,7 +114,7 @@ def _search(root: VariablePath, budget: int, most_alike: int | None, paths: Vari
         elif is_a(path.value, torch.optim.Optimizer):
             paths.optimizers.append(path)
         elif id(path.value) in cut:
-            paths.tails.append(path)
+            paths.cut_lists.append(path)
         for member in reversed(walk.held.get(id(path.value), ())) if is_first else ():
             key = id(member.value)
             first = member.value is not root.value and walk.edges[key][0].member is member

@@ -1,8 +1,10 @@
 """Live tensor memory: each storage once, under the holder that says most about it."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -60,16 +62,15 @@ class TensorMemory:
 class LiveMemory:
     def __init__(self, snapshot: Snapshot) -> None:
         # First, because reading a frame's variables drops the copy that an earlier stop left on it.
-        self.paths = variable_paths.find(snapshot, MAX_SEARCHED, most_alike=MAX_LISTED)
+        self.paths = variable_paths.find(snapshot, MAX_SEARCHED, most_listed=MAX_LISTED)
         self.uses: list[TensorMemory] = []
         self.gaps: dict[str, None] = {}  # Why memory may be missing, in order.
         self._storages: dict[int, Allocation] = {}
-        self._claimed: dict[tuple[str, int], int] = {}
-        self._addresses: set[int] = set()  # Of those, and of all that was counted as a rest.
+        self._claimed: dict[str, dict[int, int]] = defaultdict(dict)  # By device and address.
         self._done: dict[int, torch.Tensor] = {}  # Held, so that the ids stay true.
         with alone():  # Another read's scratch tensors are not the program's.
             everything = heap.instances(lambda each: issubclass(type(each), TORCH_TYPES))
-        everything, data = _apart_from_data(everything)
+        everything, rest = _apart_from_rest(everything)
         self._claim_by_role(list(_roles_in_heap(everything)))
         named = [(path.value, _holder(path), path) for path in self.paths.tensors]
         live = [(each, NO_NAME, None) for each in everything if is_a(each, torch.Tensor)]
@@ -77,37 +78,33 @@ class LiveMemory:
         self._claim_saved(snapshot, held + live)
         for tensor, holder, path in held:
             self._claim(tensor, Role.OTHER, holder, path)
-        for tail in self.paths.tails:
-            self._claim_rest(islice(tail.value, MAX_LISTED, None), _holder(tail))
+        for cut in self.paths.cut_lists:
+            self._claim_rest(islice(cut.value, MAX_LISTED, None), _holder(cut))
         for tensor, holder, path in live:
             self._claim(tensor, Role.OTHER, holder, path)
-        self._claim_rest(data, NO_NAME)
+        self._claim_rest(rest, NO_NAME)
 
     def _claim_rest(self, tensors: Iterable[torch.Tensor], holder: Holder) -> None:
-        """As one use on each device, keeping nothing of a tensor but its address."""
-        firsts: dict[torch.device, torch.Tensor] = {}
-        sizes: dict[torch.device, list[int]] = {}  # Bytes, and storages.
-        for count, tensor in enumerate(tensors):
-            if not count % _BETWEEN_CHECKS:
-                check_cancelled()
-            try:
-                start = start_of(tensor) if torch_private.is_ordinary(tensor) else None
-                if start in self._addresses:
-                    continue
-                size = 0 if start is None else torch_private.storage_size(tensor)
-            except (Unreadable, RuntimeError):
-                start = None
-            if start is None:
-                self._claim(tensor, Role.OTHER, holder, None)
-                continue
-            self._addresses.add(start)
-            if (device := tensor.device) not in firsts:
-                firsts[device], sizes[device] = tensor, [0, 0]
-            sizes[device][0] += size
-            sizes[device][1] += 1
-        for device, (size, count) in sizes.items():
-            use = TensorMemory(firsts[device], str(device), size, count, Role.OTHER, holder, None)
-            self.uses.append(replace(use, is_rest=True))
+        """As one use for each run of them on a device, keeping nothing of each but its address."""
+        stand_ins: dict[int, torch.Tensor] = {}
+        for device, run in groupby(tensors, attrgetter("device")):
+            claimed, first, size, storages = self._claimed[str(device)], None, 0, 0
+            for count, tensor in enumerate(run):
+                if not count % _BETWEEN_CHECKS:
+                    check_cancelled()
+                try:
+                    start = start_of(tensor) if torch_private.is_ordinary(tensor) else None
+                    if start is not None and start not in claimed:
+                        claimed[start] = torch_private.storage_size(tensor, stand_ins)
+                        first = tensor if first is None else first
+                        size, storages = size + claimed[start], storages + 1
+                except (Unreadable, RuntimeError):
+                    start = None
+                if start is None or tensor.nbytes > claimed[start]:
+                    self._claim(tensor, Role.OTHER, holder, None)
+            if first is not None:
+                use = TensorMemory(first, str(device), size, storages, Role.OTHER, holder, None)
+                self.uses.append(replace(use, is_rest=True))
 
     def _claim_by_role(self, in_heap: list[tuple[Role, torch.Tensor]]) -> None:
         by_id = {id(path.value): path for path in reversed(self.paths.tensors)}
@@ -133,11 +130,9 @@ class LiveMemory:
         self._done[id(tensor)] = tensor
         by_device: dict[str, list[int]] = {}
         for each in self._allocations(tensor):
-            known = each.size if each.address in self._addresses else 0
-            more = each.size - self._claimed.get((each.device, each.address), known)
+            more = each.size - self._claimed[each.device].get(each.address, 0)
             if more > 0:
-                self._addresses.add(each.address)
-                self._claimed[each.device, each.address] = each.size
+                self._claimed[each.device][each.address] = each.size
                 by_device.setdefault(each.device, []).append(more)
         for device, sizes in by_device.items():
             use = TensorMemory(tensor, device, sum(sizes), len(sizes), role, holder, path, slot)
@@ -193,8 +188,8 @@ class LiveMemory:
             self.gaps[f"what the graphs of {len(roots):,} more tensors have saved"] = None
 
 
-def _apart_from_data(everything: list[Any]) -> tuple[list[Any], list[torch.Tensor]]:
-    """Past the first few, ordinary tensors without grad need only be added up."""
+def _apart_from_rest(everything: list[Any]) -> tuple[list[Any], list[torch.Tensor]]:
+    """Past the first few, tensors without grad need only be added up."""
     others, data = [], []
     for count, each in enumerate(everything):
         if not count % _BETWEEN_CHECKS:

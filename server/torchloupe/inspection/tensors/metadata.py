@@ -18,8 +18,8 @@ from ..torch_private import TensorBase, field
 Shape = tuple[int | str, ...]  # A string stands for a symbolic or ragged size.
 
 # Whatever a subclass has put in their place. Neither may be read of a stale view.
-is_plain_leaf: Callable[[torch.Tensor], bool] = vars(TensorBase)["is_leaf"].__get__
-plain_grad: Callable[[torch.Tensor], torch.Tensor | None] = vars(TensorBase)["grad"].__get__
+unchecked_is_leaf: Callable[[torch.Tensor], bool] = vars(TensorBase)["is_leaf"].__get__
+unchecked_grad: Callable[[torch.Tensor], torch.Tensor | None] = vars(TensorBase)["grad"].__get__
 _kind = attrgetter("shape", "dtype", "device")
 
 
@@ -100,7 +100,7 @@ def may_be_stale_view(tensor: torch.Tensor) -> bool:
 
 
 def is_leaf(tensor: torch.Tensor) -> bool | None:
-    return None if may_be_stale_view(tensor) else is_plain_leaf(tensor)
+    return None if may_be_stale_view(tensor) else unchecked_is_leaf(tensor)
 
 
 def retains_grad(tensor: torch.Tensor) -> bool:
@@ -109,9 +109,9 @@ def retains_grad(tensor: torch.Tensor) -> bool:
 
 def gradient(tensor: torch.Tensor) -> torch.Tensor | None:
     """`.grad`, where reading it neither warns nor rebuilds a node."""
-    if may_be_stale_view(tensor) or not (is_plain_leaf(tensor) or retains_grad(tensor)):
+    if may_be_stale_view(tensor) or not (unchecked_is_leaf(tensor) or retains_grad(tensor)):
         return None
-    return plain_grad(tensor)
+    return unchecked_grad(tensor)
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

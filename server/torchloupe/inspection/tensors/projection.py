@@ -11,7 +11,7 @@ import torch
 
 WIDTH = 1021  # Prime, so that an error in one feature never falls into one column.
 SIZE = 32  # Tensors with no more elements than this get their exact distance.
-_LARGEST = 1e15  # Stands in for NaN, Inf and a mask's `finfo.min`, and can be squared.
+_LARGEST = 1e15  # That can still be squared.
 _CPU_ROWS, _DEVICE_ROWS = 256, 1024  # At a time: what fits the cache; what bounds the memory.
 _MANY_ROWS = 16
 _MAX_KEPT = 256
@@ -93,4 +93,6 @@ def _weighted_sum(rows: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
 
 
 def _clamped(block: torch.Tensor) -> torch.Tensor:
-    return torch.nan_to_num(block, _LARGEST).clamp_(-_LARGEST, _LARGEST)
+    """NaN, Inf and a mask's `finfo.min` become small marks, which do not drown the other values."""
+    block = torch.nan_to_num(block, 0.5)
+    return torch.where(block.abs() > _LARGEST, block.sign(), block)

@@ -4,7 +4,6 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -131,27 +130,26 @@ def has_memory(tensor: torch.Tensor) -> bool:
     )
 
 
-def storage_size(tensor: torch.Tensor) -> int:
+def storage_size(tensor: torch.Tensor, stand_ins: dict[int, torch.Tensor] | None = None) -> int:
     """The bytes of a plain tensor's storage, without `untyped_storage()`.
 
     Torch says whether two storages have as many elements, and otherwise gives the size only in
-    refusing a view that lies past the end, which takes twenty times as long.
+    refusing a view that lies past the end, which takes twenty times as long. For the first way,
+    `stand_ins` keeps meta tensors from one call to the next.
     """
     if tensor.is_quantized:  # Autograd never sees these, so the use count is harmless.
         return tensor.untyped_storage().nbytes()
-    if _has_as_many is not None and _has_as_many(tensor, _stand_in(TensorBase.numel(tensor))):
-        return tensor.nbytes
+    if _has_as_many is not None and stand_ins is not None:
+        if (count := TensorBase.numel(tensor)) not in stand_ins:
+            stand_ins[count] = torch.empty(count, dtype=torch.uint8, device="meta")
+        if _has_as_many(tensor, stand_ins[count]):
+            return tensor.nbytes
     try:
         TensorBase.as_strided(tensor, (1,), (1,), 2**56)
     except RuntimeError as error:
         if told := re.search(r"storage of size (\d+)", str(error)):
             return int(told[1])
     raise Unreadable(f"torch {torch.__version__} does not give the size of this storage")
-
-
-@lru_cache(maxsize=256)
-def _stand_in(count: int) -> torch.Tensor:
-    return torch.empty(count, dtype=torch.uint8, device="meta")
 
 
 def mkldnn_memory(tensor: torch.Tensor) -> tuple[int, int]:

@@ -81,6 +81,8 @@ class LayerTable:
         if (known := self.known(module)) is not None:
             return self.layers[known].size
         number = self._by_id[id(module)] = self._by_name.setdefault(name, len(self.layers))
+        if number < len(self.modules) and (replaced := self.modules[number]()) is not None:
+            self._by_id.pop(id(replaced), None)
         reference = weakref.ref(module, partial(self._by_id.pop, id(module)))
         inside = children(module)
         layer = Layer(name, root, path, type_name(module), 0, len(inside), *_built_at(module))

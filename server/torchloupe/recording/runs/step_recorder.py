@@ -18,7 +18,7 @@ from ...inspection.python.objects import type_name
 from ...inspection.tensors.metadata import dtype_name
 from ...inspection.tensors.projection import Projector
 from .. import summaries
-from ..call_record import Call
+from ..call_record import Call, ThreadCalls
 from ..record import RECORD
 from ..series import is_sampled
 from . import layer_table
@@ -43,8 +43,7 @@ class StepRecorder:
         self._first = RECORD.steps
         self._thread: int | None = None
         self._random_state = 0
-        # By a parameter's id: its version and numbers after the last step.
-        self._updated: dict[int, tuple[int | None, Any]] = {}
+        self._thread_calls: ThreadCalls | None = None
         self._begin_step(RECORD.steps)
 
     def _begin_step(self, number: int) -> None:
@@ -74,7 +73,7 @@ class StepRecorder:
         step, mode = self.step, "eval" if call.mode is False else "train"
         grad = call.grad if call.parent is None else step.entries[around].grad
         shape = _shape(given[0][1]) if given else ()
-        call.entry = len(step.entries)
+        call.entry, self._thread_calls = len(step.entries), call.thread_calls
         step.settings[layer] = layer_table.settings_of_module(module)
         self._append(Entry("call", layer, around, mode, shape, "", grad), b"", call, None)
         for key, tensor in given:
@@ -108,7 +107,6 @@ class StepRecorder:
             self._add("gradient", layer, None, key, gradient)
 
     def stepped(self, optimizer: Any, parameters: list[Any]) -> None:
-        self._updated = {}
         if self._is_open:
             options = self.step.settings[NO_LAYER] = {"optimizer": type_name(optimizer)}
             for number, group in enumerate(vars(optimizer)["param_groups"][:8]):
@@ -117,8 +115,7 @@ class StepRecorder:
             held = set(map(id, parameters))
             for layer, key, parameter in self._parameters():
                 if id(parameter) in held:
-                    numbers = self._add("update", layer, None, key, parameter)
-                    self._updated[id(parameter)] = _version(parameter), numbers
+                    self._add("update", layer, None, key, parameter)
         self.end_step()
 
     def end_step(self) -> None:
@@ -131,6 +128,19 @@ class StepRecorder:
                     step.numbers = as_bytes(step.numbers)
             if self.on_step is not None:
                 self.on_step(step)
+        if self._thread_calls is not None:
+            self._carry_over(self._thread_calls.current, step)
+
+    def _carry_over(self, call: Call | None, ended: StepRecord) -> None:
+        """A call that steps an optimizer, as in test-time adaptation, goes on in the next step."""
+        if call is not None:
+            self._carry_over(call.parent, ended)
+        if call is not None and call.entry >= 0:
+            around = -1 if call.parent is None else call.parent.entry
+            entry = ended.entries[call.entry]._replace(call=around)
+            call.entry, self.step.seed = len(self.step.entries), ended.seed
+            self.step.settings[entry.layer] = ended.settings[entry.layer]
+            self._append(entry, b"", call, None)
 
     def figures_so_far(self) -> StepFigures:
         """For a stop, which runs no op on a device unless it reads."""
@@ -188,13 +198,10 @@ class StepRecorder:
             if not summaries.can_summarise(tensor):
                 return None
             array = summaries.plain(tensor)
-            version, numbers = self._updated.get(id(tensor), (None, None))
-            if kind != "weights" or numbers is None or version != _version(tensor):
-                if not array.is_contiguous() and array.numel() > MAX_COPIED:
-                    return None
-                projection = self._projector.of(array)
-                figure = self._figure(kind, tensor, array, projection, module)
-                numbers = _kept(projection, figure)
+            if not array.is_contiguous() and array.numel() > MAX_COPIED:
+                return None
+            projection = self._projector.of(array)
+            numbers = _kept(projection, self._figure(kind, tensor, array, projection, module))
         place = -1 if call is None else call.entry
         grad = call is None or self.step.entries[place].grad
         entry = Entry(kind, layer, place, key, _shape(array), dtype_name(array.dtype), grad)
@@ -240,11 +247,6 @@ def _kept(projection: torch.Tensor, figure: torch.Tensor | float) -> Any:
 def _shape(tensor: Any) -> tuple[int, ...]:
     with torch_private.without_torch_function():
         return tuple(torch_private.field(tensor, "shape"))
-
-
-def _version(tensor: Any) -> int | None:
-    with torch_private.without_torch_function():
-        return torch_private.version(tensor)
 
 
 def _has_parameters(module: Any) -> bool:

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from contextlib import suppress
 from types import TracebackType
 
 from ..pydevd_private import debugger
@@ -21,14 +20,6 @@ def correct_import_path() -> None:
     if sys.path[:1] == [""]:
         sys.path[0] = os.getcwd()
     debugger.before_script(correct)
-
-
-def end_now(status: int) -> None:
-    """Runs none of the program's handlers, which might save over a good checkpoint."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(Exception):
-            stream.flush()
-    os._exit(status)
 
 
 def shorten_tracebacks() -> None:

@@ -39,7 +39,7 @@ def configure(level: str | None, entries: list[Any] | None, *, late: bool) -> No
     _apply(late)
 
 
-def save_run(path: str | None) -> None:
+def save_run(path: str | None, *, is_child: bool) -> None:
     """From the next `configure` on."""
     global _saver
     if path is None and _saver is not None:
@@ -48,7 +48,7 @@ def save_run(path: str | None) -> None:
     elif path is not None and _saver is None:
         from ...monitor.run_saving import RunSaver
 
-        _saver = RunSaver(path, _say, spares_earlier=False)
+        _saver = RunSaver(path, _say, spares_earlier=False, is_child=is_child)
 
 
 def _say(report: dict[str, Any]) -> None:

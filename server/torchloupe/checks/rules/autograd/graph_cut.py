@@ -43,8 +43,8 @@ RECENT_OPS = 32
 
 def check(context: RuleContext) -> Iterator[Finding]:
     for due in context.calls.due_backwards:
-        is_plain_leaf = metadata.is_leaf(due.root) and not is_a(due.root, torch.nn.Parameter)
-        if due.alone and is_plain_leaf and metadata.requires_grad(due.root):
+        unchecked_is_leaf = metadata.is_leaf(due.root) and not is_a(due.root, torch.nn.Parameter)
+        if due.alone and unchecked_is_leaf and metadata.requires_grad(due.root):
             yield _leaf_loss(context, due)
     for backward in context.calls.due_backwards or context.calls.past_backwards:
         yield from _constant_term(context, backward)

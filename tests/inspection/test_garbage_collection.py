@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from torchloupe.inspection.collector import rarely_collecting
+from torchloupe.inspection.garbage_collection import rarely_collecting
 
 
 @pytest.fixture(autouse=True)

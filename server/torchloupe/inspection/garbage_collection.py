@@ -5,6 +5,7 @@ whole heap, which takes up to half of the read's time, and runs its finalizers o
 """
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,6 +27,19 @@ def rarely_collecting() -> Iterator[None]:
     try:
         yield
     finally:
-        _readers.pop()
-        if not _readers and gc.get_threshold()[0] == _THRESHOLD:
-            gc.set_threshold(_programs_own[0] or _THRESHOLD)
+        del _readers[:1]
+        _restore()
+
+
+def _restore() -> None:
+    if not _readers and gc.get_threshold()[0] == _THRESHOLD:
+        gc.set_threshold(_programs_own[0] or _THRESHOLD)
+
+
+def _forked() -> None:
+    _readers.clear()
+    _restore()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forked)
