@@ -134,3 +134,10 @@ def test_a_fingerprint_sees_what_sums_miss(dtype):
 def test_a_sampled_fingerprint_says_so():
     found = fingerprint(torch.ones(1).expand(fingerprints.MAX_ELEMENTS + 1), THREAD)
     assert "of its 268,435,457 elements" in found.inexact
+
+
+@pytest.mark.parametrize("order", [(2, 0, 1), (1, 2, 0), (0, 2, 1)])
+def test_a_projection_ignores_layout(order):
+    tensor = torch.randn(7, 311, 257).permute(order)
+    found = (fingerprint(each, THREAD).projection for each in (tensor, tensor.contiguous()))
+    assert next(found) == next(found)

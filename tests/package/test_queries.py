@@ -20,6 +20,7 @@ def test_a_query_answers_in_the_forms_that_it_has_and_refuses_the_others(name):
     y = layer(torch.ones(2))
     query = QUERIES[name]
     target = "layer" if "module" in query.offers else "id(y)" if name == "whois" else "y"
+    target = "y, y" if name == "diff" else target
     for given, function in ((target, query.of_target), (None, query.of_process)):
         rows = ask(name, given)
         assert rows and bool(of_kind(rows, "error")) == (function is None)

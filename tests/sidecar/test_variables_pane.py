@@ -64,7 +64,7 @@ def stopped(tmp_path_factory):
     [
         ("small", "f32[2]  [1, 2.5]"),
         ("faulty", "f32[20]  ⚠ 1 NaN  0…1.72  μ 1.38 σ 0.411"),
-        ("large", "f32[300, 300]"),
+        ("large", "f32[300, 300]  [{0}, {0}, …, {0}, {0}]".format("[0, 0, 0, …, 0, 0, 0]")),
         ("freed", "f32[64]  no values: its storage was freed or shrunk, as FSDP does between uses"),
         ("storage", "UntypedStorage of 0 bytes on cpu"),
         ("model", "Sequential  272 params  train"),

@@ -3,21 +3,20 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import torch
 
 from ..inspection.reading import check_cancelled
 from ..inspection.tensors import blocks, metadata
-from ..inspection.tensors.projection import Projector, mixed_integers
+from ..inspection.tensors.projection import MAX_SCATTERED, Projector, mixed_integers
 from ..inspection.tensors.values import reading_values
 from ..inspection.thread_state import ThreadState
 from .distances import Projection
 
 MAX_ELEMENTS = 1 << 28  # A larger tensor is sampled.
 
-MAX_COPIED = 1 << 26  # The most elements of a tensor that is projected though not contiguous.
 _BLOCK = 1 << 16
 _WORDS = {1: torch.uint8, 2: torch.int16}
 
@@ -26,7 +25,7 @@ _WORDS = {1: torch.uint8, 2: torch.int16}
 class Fingerprint:
     digest: str
     inexact: str | None = None  # Why tensors with one digest may differ all the same.
-    projection: Projection | None = None  # Of a tensor that was read whole.
+    projection: Projection | None = field(default=None, compare=False)  # If it was read whole.
 
 
 def fingerprint(tensor: torch.Tensor, thread: ThreadState) -> Fingerprint:
@@ -63,7 +62,7 @@ class Fingerprinter:
             sums = _sums(array, self._weights_for)
             while batch := list(islice(sums, 64)):
                 digest.update(repr(torch.stack(batch).tolist()).encode())
-            fits = array.is_contiguous() or count <= MAX_COPIED
+            fits = array.is_contiguous() or count <= MAX_SCATTERED
             is_whole = count and fits and values.same_layout and not inexact
             projection = None
             with suppress(torch.OutOfMemoryError):

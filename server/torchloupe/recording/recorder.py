@@ -9,7 +9,7 @@ from .. import import_watch
 from ..inspection import modes_at_raise, torch_private
 from ..inspection.devices import backends
 from ..inspection.nn import optimizers
-from ..inspection.python import members, objects
+from ..inspection.python import members, objects, sources
 from ..inspection.reading import Unreadable
 from ..inspection.tensors import finite, metadata, projection
 from . import (
@@ -145,6 +145,7 @@ def _hide_helpers() -> None:
         backends,
         objects,
         members,
+        sources,
         optimizers,
         finite,
         metadata,
@@ -167,5 +168,6 @@ def _hidden(code: CodeType) -> CodeType:
 def _functions(module: ModuleType) -> Iterator[FunctionType]:
     for value in list(vars(module).values()):
         for member in vars(value).values() if type(value) is type else [value]:
+            member = member.fget if type(member) is property else member
             if type(member) is FunctionType and member.__globals__ is vars(module):
                 yield member

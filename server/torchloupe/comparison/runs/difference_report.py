@@ -6,7 +6,7 @@ from typing import Any
 from ... import wording
 from ...recording.runs.step_record import NO_LAYER, Layer
 from ...terminal import JsonRow, printable
-from . import causes
+from . import difference_reasons
 from .first_difference import EntryDifference, RunComparison
 
 _PHASES = {"output": "forward", "loss": "forward", "gradient": "backward", "update": "weights"}
@@ -95,7 +95,7 @@ def difference(
         phase, does = _PHASES[kind], "has a gradient for" if kind == "gradient" else "updates"
         what = f"only the {wording.ordinal(run)} {does} its {entry.key}"
     detail = wording.spaced(f"step {step}" * has_steps, what)
-    reasons = causes.of(comparison, found) if why and role == "cause" else []
+    reasons = difference_reasons.of(comparison, found) if why and role == "cause" else []
     if why and role == "cause" and phase == "forward" and entry.kind != "loss":
         same = "the same" if found.was_exact else "nearly the same"
         if not any(each.startswith("it was given") for each in reasons):

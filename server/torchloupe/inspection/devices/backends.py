@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .. import torch_private
+from ..torch_private import field
 
 
 class Backend:
@@ -98,7 +99,8 @@ class _WithStreams(Backend):
         return True
 
     def random_state(self) -> torch.Tensor | None:
-        if not self.is_in_use() or self.is_capturing():
+        has_started = getattr(self._api, "default_generators", ())  # This takes no Python call.
+        if not has_started or not self.is_in_use() or self.is_capturing():
             return None
         state: torch.Tensor = self._api.default_generators[self._api.current_device()].get_state()
         return state
@@ -133,7 +135,7 @@ BACKENDS: dict[str, Backend] = {
 
 def of(tensor: torch.Tensor) -> Backend | None:
     """For a tensor whose `__torch_function__` is absent or turned off."""
-    return BACKENDS.get("cpu" if tensor.is_cpu else tensor.device.type)
+    return BACKENDS.get("cpu" if field(tensor, "is_cpu") else field(tensor, "device").type)
 
 
 def in_use() -> list[Backend]:
@@ -149,4 +151,5 @@ def takes_ops(tensor: torch.Tensor) -> bool:
 def random_state() -> bytes:
     """It changes whenever the program draws a number from a default generator."""
     states = [each.random_state() for each in BACKENDS.values()]
-    return b"".join(ctypes.string_at(s.data_ptr(), len(s)) for s in states if s is not None)
+    known = (each for each in states if each is not None)
+    return b"".join((ctypes.c_char * s.numel()).from_address(s.data_ptr()).raw for s in known)

@@ -13,6 +13,7 @@ WIDTH = 1021  # Prime, so that an error in one feature never falls into one colu
 SIZE = 32  # Tensors with no more elements than this get their exact distance.
 _LARGEST = 1e15  # That can still be squared.
 _CPU_ROWS, _DEVICE_ROWS = 256, 1024  # At a time: what fits the cache; what bounds the memory.
+MAX_SCATTERED = 1 << 26  # The most elements worth reading of a tensor that is not contiguous.
 _MANY_ROWS = 16
 _MAX_KEPT = 256
 
@@ -25,33 +26,33 @@ class Projector:
         self._signs: dict[tuple[int, torch.device], torch.Tensor] = {}
 
     def of(self, array: torch.Tensor) -> torch.Tensor:
-        """The norm, then SIZE numbers. `array` is plain and dense; it is copied unless it is
-        contiguous."""
+        """The norm, then SIZE numbers. `array` is plain and dense. No temporary is larger than a
+        block."""
         if array.is_complex():
             array = torch.view_as_real(array.resolve_conj())
-        flat = array.reshape(-1)
-        folded, norm = self._fold(flat, clamps=not flat.is_cpu)
-        if flat.is_cpu and not math.isfinite(norm.item()):
-            folded, _ = self._fold(flat, clamps=True)
-        directions = self._directions_on(flat.device)[: len(folded)]
+        folded, norm = self._fold(array, clamps=not array.is_cpu)
+        if array.is_cpu and not math.isfinite(norm.item()):
+            folded, _ = self._fold(array, clamps=True)
+        directions = self._directions_on(array.device)[: folded.numel()]
         return torch.cat([norm[None], _weighted_sum(directions, folded)])
 
-    def _fold(self, flat: torch.Tensor, *, clamps: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        count = len(flat)
+    def _fold(self, array: torch.Tensor, *, clamps: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        count = array.numel()
         if count <= WIDTH:
-            block = flat.float()
+            block = array.reshape(-1).float()
             return _clamped(block) if clamps else block, torch.linalg.vector_norm(block)
-        whole, signs = count // WIDTH, self._signs_for(count // WIDTH, flat.device)
-        step = _CPU_ROWS if flat.is_cpu else _DEVICE_ROWS
-        rows, rest = flat[: whole * WIDTH].view(whole, WIDTH), flat[whole * WIDTH :].float()
-        folded, norms = rest.new_zeros(WIDTH), [torch.linalg.vector_norm(rest)]
-        folded[: len(rest)] = _clamped(rest) if clamps else rest
+        whole, signs = count // WIDTH, self._signs_for(count // WIDTH, array.device)
+        step = _CPU_ROWS if array.is_cpu else _DEVICE_ROWS
+        array = array.view(-1) if array.is_contiguous() else array
+        rest = _stretch(array, whole * WIDTH, count)
+        folded, squares = rest.new_zeros(WIDTH), torch.linalg.vector_norm(rest).square()
+        folded[: rest.numel()] = _clamped(rest) if clamps else rest
         for start in range(0, whole, step):
-            block = rows[start : start + step].float()
-            norms.append(torch.linalg.vector_norm(block))
+            block = _stretch(array, start * WIDTH, min(start + step, whole) * WIDTH)
+            squares += torch.linalg.vector_norm(block).square()
             block = _clamped(block) if clamps else block
-            folded += _weighted_sum(block, signs[start : start + step])
-        return folded, torch.linalg.vector_norm(torch.stack(norms))
+            folded += _weighted_sum(block.view(-1, WIDTH), signs[start : start + step])
+        return folded, squares.sqrt()
 
     def _signs_for(self, rows: int, device: torch.device) -> torch.Tensor:
         if (rows, device) not in self._signs:
@@ -72,6 +73,28 @@ class Projector:
             signs[:SIZE] = 1 - 2 * (sum(shared >> bit for bit in range(SIZE.bit_length())) & 1)
             self._directions[device] = signs / math.sqrt(SIZE)
         return self._directions[device]
+
+
+def _stretch(array: torch.Tensor, start: int, stop: int) -> torch.Tensor:
+    """`array.flatten()[start:stop].float()`, without copying the rest."""
+    if array.dim() == 1:
+        return array[start:stop].float().contiguous()
+    out = array.new_empty(stop - start, dtype=torch.float32)
+    _copy_from(array, start, out)
+    return out
+
+
+def _copy_from(array: torch.Tensor, start: int, out: torch.Tensor) -> None:
+    inner = array.numel() // array.size(0)
+    while left := out.numel():
+        row, offset = divmod(start, inner)
+        if offset or left < inner:
+            count = min(inner - offset, left)
+            _copy_from(array[row], offset, out[:count])
+        else:
+            count = left - left % inner
+            out[:count].view(-1, *array.shape[1:]).copy_(array[row : row + left // inner])
+        start, out = start + count, out[count:]
 
 
 def mixed_integers(count: int, device: torch.device) -> torch.Tensor:

@@ -90,7 +90,7 @@ class LayerTable:
         size = sum(map(_size, torch_private.registry(module, "_parameters").values()))
         for key, child in inside:
             size += self._add(child, name + _step(key), root, f"{path}.{key}".lstrip("."))
-        self.layers[number] = layer._replace(size=size)
+        self.layers[number] = Layer(name, root, path, layer.type_name, size, *layer[5:])
         return size
 
 

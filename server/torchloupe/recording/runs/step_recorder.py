@@ -5,7 +5,6 @@ they happen. This runs in the program's threads, and waits for a device only for
 import math
 import threading
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
@@ -16,7 +15,7 @@ from ...inspection import torch_private
 from ...inspection.devices import backends
 from ...inspection.python.objects import type_name
 from ...inspection.tensors.metadata import dtype_name
-from ...inspection.tensors.projection import Projector
+from ...inspection.tensors.projection import MAX_SCATTERED, Projector
 from .. import summaries
 from ..call_record import Call, ThreadCalls
 from ..record import RECORD
@@ -29,7 +28,6 @@ from .step_record import NO_LAYER, NUMBERS, Entry, StepRecord
 MAX_TENSORS = 6  # Of a call's inputs, and of an outermost call's results.
 MAX_ENTRIES = 100_000  # In a step. Calls without grad may take a fifth.
 MAX_SAMPLED_CALLS = 4  # Of one model in a step, unless every step is wanted.
-MAX_COPIED = 1 << 26  # Elements of a tensor that is not contiguous.
 FIRST_CALLS = 64  # Without an optimizer, these are all kept.
 
 
@@ -48,7 +46,7 @@ class StepRecorder:
 
     def _begin_step(self, number: int) -> None:
         self.step = StepRecord(number, "")
-        self._calls = Counter[int]()  # By an outermost layer.
+        self._calls = dict[int, int]()  # By an outermost layer.
         self._seen: set[int] = set()  # The layers whose weights are in the step.
         self._weights: dict[int, tuple[int, str, Any]] = {}  # By id: its layer, key and numbers.
 
@@ -159,16 +157,16 @@ class StepRecorder:
     def _has_room(self, layer: int, call: Call) -> bool:
         if call.parent is not None:
             return len(self.step.entries) < MAX_ENTRIES
-        if self._calls[layer] and not RECORD.optimizers and self.table.layers[layer].size:
+        if layer in self._calls and not RECORD.optimizers and self.table.layers[layer].size:
             self.end_step()  # Without an optimizer, each call of a model is a step.
-        self._calls[layer] += 1
+        self._calls[layer] = self._calls.get(layer, 0) + 1
         if not self._is_wanted:
             return False
         is_full = len(self.step.entries) > MAX_ENTRIES // (2 if call.grad else 5)
         if is_full or (self._calls[layer] > MAX_SAMPLED_CALLS and not RECORD.keeps_every_step):
             self.step.left_out += 1
             return False
-        self.step.seed = str(torch.initial_seed())
+        self.step.seed = str(torch.default_generator.initial_seed())
         return True
 
     def _add_weights(self, module: Any, call: Call, *, deep: bool = False) -> None:
@@ -198,13 +196,14 @@ class StepRecorder:
             if not summaries.can_summarise(tensor):
                 return None
             array = summaries.plain(tensor)
-            if not array.is_contiguous() and array.numel() > MAX_COPIED:
+            if not array.is_contiguous() and array.numel() > MAX_SCATTERED:
                 return None
             projection = self._projector.of(array)
             numbers = _kept(projection, self._figure(kind, tensor, array, projection, module))
+            shape, dtype = tuple(array.shape), dtype_name(array.dtype)
         place = -1 if call is None else call.entry
         grad = call is None or self.step.entries[place].grad
-        entry = Entry(kind, layer, place, key, _shape(array), dtype_name(array.dtype), grad)
+        entry = Entry(kind, layer, place, key, shape, dtype, grad)
         self._append(entry, numbers, call, tensor)
         return numbers
 
