@@ -48,7 +48,7 @@ export class LayerChart {
     const { map, cells } = this.shown;
     const { left, width, top, height } = this.area;
     this.drawCurve(pen, "loss", map.losses, "charts-blue", 0);
-    this.drawCurve(pen, "learning rate", map.rates, "charts-orange", 1);
+    this.drawCurve(pen, "learning rate", map.rates, "charts-yellow", 1);
     pen.imageSmoothingEnabled = false;
     pen.drawImage(this.picture(Math.floor(height)), left, top, width, height);
 

@@ -10,6 +10,9 @@ import { launchEditor } from "./launch.mjs";
 import { Picture } from "./picture.mjs";
 import { findTools } from "./tools.mjs";
 
+/** These show the paths of the machine that takes the pictures. */
+const WITH_PATHS = ".xterm-rows, .breadcrumbs-control, .file-path, .repl .monaco-list-rows";
+
 const tools = findTools();
 if (tools.missing) throw new Error(tools.missing);
 
@@ -26,6 +29,8 @@ async function crash() {
   await debugToCrash(editor, "crash.py");
   await page.locator(".squiggly-error").first().waitFor({ state: "attached" });
   await editor.sourceShows(/f32\[/);
+  await editor.command("workbench.action.focusActiveEditorGroup");
+  await editor.command("editor.debug.action.closeExceptionWidget");
   await shoot("crash");
 }
 
@@ -34,8 +39,10 @@ async function example() {
   await editor.debug("finetune.py");
   await panel.shows(/^Findings/m);
   await explanation(editor);
-  await editor.hover("finetune.py", "(logi‸ts, labels)", /σ/);
+  await editor.hover("finetune.py", "log‸its = model(", /σ/);
   await shoot("panel");
+  await page.mouse.move(5, 5);
+  await page.keyboard.press("Escape");
 
   for (const [name, command, first, second] of [
     ["changes", "trackChanges", /starts here/, /Did not change/],
@@ -68,6 +75,7 @@ async function firstNan() {
   await editor.command("torchloupe.breakOnNan");
   await editor.command("workbench.action.debug.start");
   await panel.shows(/^Stopped/m);
+  await explanation(editor);
   await shoot("breakpoints");
   await editor.command("torchloupe.removeBreakpoint", "first NaN or Inf");
 }
@@ -101,6 +109,7 @@ async function ask(command, expression) {
 
 async function shoot(name, clip) {
   await editor.command("notifications.clearAll");
+  await page.addStyleTag({ content: `${WITH_PATHS} { visibility: hidden }` });
   await panel.lacks(/ …( |$)/m);
   const input = await page.screenshot({ clip, animations: "disabled" });
   const file = join(repository, "docs", "images", `${name}.png`);

@@ -28,14 +28,13 @@ def untrained(context: RuleContext) -> list[torch.Tensor]:
 def replaced(context: RuleContext) -> dict[int, list[Slot]]:
     """By an optimizer's id, its parameters that no module has any more."""
     in_graph = {id(leaf.variable) for leaf in context.graph.walked.leaves}
-    return {
-        id(optimizer): [
-            slot
-            for slot in optimizers.slots(optimizer)
-            if id(slot.parameter) not in in_graph and _is_replaced(context, slot.parameter)
-        ]
-        for optimizer in context.training.optimizers
-    }
+    found = {}
+    for optimizer in context.training.optimizers:
+        held = (each for each in optimizers.parameters(optimizer) if id(each) not in in_graph)
+        gone = {id(each) for each in held if _is_replaced(context, each)}
+        slots = optimizers.slots(optimizer) if gone else []
+        found[id(optimizer)] = [slot for slot in slots if id(slot.parameter) in gone]
+    return found
 
 
 def made_at(context: RuleContext, optimizer: torch.optim.Optimizer) -> int | None:

@@ -173,8 +173,11 @@ class Names:
         return ".".join(edge.member.key for edge in reversed(chain))
 
     def of_type(self, base: type[Any]) -> list[Any]:
-        everything = {**self.near.objects, **self.far.objects}
-        return [value for value in everything.values() if issubclass(type(value), base)]
+        return [value for value in self._everything if issubclass(type(value), base)]
+
+    @cached_property
+    def _everything(self) -> list[Any]:
+        return list({**self.near.objects, **self.far.objects}.values())
 
     @property
     def complete(self) -> bool:

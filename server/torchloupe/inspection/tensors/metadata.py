@@ -109,9 +109,9 @@ def retains_grad(tensor: torch.Tensor) -> bool:
 
 def gradient(tensor: torch.Tensor) -> torch.Tensor | None:
     """`.grad`, where reading it neither warns nor rebuilds a node."""
-    if may_be_stale_view(tensor) or not (unchecked_is_leaf(tensor) or retains_grad(tensor)):
+    if torch_private.is_view(tensor) and may_be_stale_view(tensor):
         return None
-    return unchecked_grad(tensor)
+    return unchecked_grad(tensor) if unchecked_is_leaf(tensor) or retains_grad(tensor) else None
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

@@ -5,6 +5,8 @@ Until the program imports torch, the sidecar is this module and a watch on that 
 
 import base64
 import json
+import sys
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from ... import import_watch
@@ -47,10 +49,14 @@ def _activate(late: bool) -> None:
     try:
         import_watch.require_supported_torch()
         from ... import child_errors
-        from ..lifecycle import Sidecar
+        from ..pydevd_private.suspending import Untraced, can_suspend
 
-        is_first, _sidecar = _sidecar is None, _sidecar or Sidecar()
-        _sidecar.attach(_settings, late=late)
+        is_traced = not late and sys.gettrace() is not None and can_suspend()
+        with Untraced() if is_traced else nullcontext():  # Traced, this takes twice as long.
+            from ..lifecycle import Sidecar
+
+            is_first, _sidecar = _sidecar is None, _sidecar or Sidecar()
+            _sidecar.attach(_settings, late=late)
         if is_first and not child_errors.is_child():  # A DataLoader's workers seldom stop.
             start_hidden("compile", globals()["__loader__"].compile_ahead)
     except import_watch.OldTorch as error:

@@ -91,6 +91,7 @@ def _row(scene: Scene, layer: int, series: list[Figures]) -> Row:
             if figure == "update":  # Below the floor, it is the estimate's own rounding.
                 last = f"<{FLOOR:g}" if values[-1] < FLOOR else last
                 values = [max(each, FLOOR) for each in values]
-            texts.append(f"{_LABELS[figure]} {last} {trend(values)}".strip())
+            bars = "" if scene.is_in_editor else trend(values)  # Its map has them, and more room.
+            texts.append(f"{_LABELS[figure]} {last} {bars}".strip())
     made.detail = wording.spaced(*texts, type_name(module))
     return made

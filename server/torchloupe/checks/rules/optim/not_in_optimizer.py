@@ -79,8 +79,8 @@ def _outside_modules(context: RuleContext) -> list[torch.Tensor]:
 
 def _has_master_copies(context: RuleContext, held: list[torch.Tensor]) -> bool:
     """Mixed precision and sharding train stand-ins, in another dtype or over the same memory."""
-    slots = (slot for each in context.training.optimizers for slot in optimizers.slots(each))
-    apart = [s.parameter for s in slots if id(s.parameter) not in context.training.parameters]
+    trained = (p for each in context.training.optimizers for p in optimizers.parameters(each))
+    apart = [each for each in trained if id(each) not in context.training.parameters]
     if set(map(storage_of, held)) <= set(map(storage_of, apart)) - {None}:
         return True
     wide = [each for each in apart if metadata.describe(each).dtype == "float32"]
