@@ -1,12 +1,14 @@
 """Explaining a crash in GPT-2's last layer, and what recording adds to building a model."""
 
+import gc
+
 import torch
 from torch import nn
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import torchloupe
 
-from .measuring import duration, interleaved, ratio, seconds, table, target
+from .measuring import duration, interleaved, medians, ratio, seconds, table, target
 
 
 def run() -> str:
@@ -23,10 +25,7 @@ def run() -> str:
     for label, time in (("The first explanation", first), ("A later one", later)):
         limit = "≤ 500 ms" + ", missed" * (time > 0.5)
         rows.append([label, duration(time), ratio(time / forward), limit])
-    times = {}
-    for level in ("off", "modules"):
-        torchloupe.record(level)
-        times |= interleaved({level: _build}, rounds=9)
+    times = medians([{level: _building(level) for level in ("off", "modules")} for _ in range(9)])
     cost = times["modules"] / times["off"]
     rows.append(["Building 2,000 small layers", duration(times["off"]), "", ""])
     rows.append(["The same, recorded", duration(times["modules"]), ratio(cost), target(cost, 1.5)])
@@ -35,6 +34,12 @@ def run() -> str:
 
 def _explain() -> None:
     assert "lm_head" in str(torchloupe.explain())
+
+
+def _building(level: str) -> float:
+    torchloupe.record(level)
+    gc.collect()  # Or a full collection would fall on one level more often than on the other.
+    return seconds(_build)
 
 
 def _build() -> None:

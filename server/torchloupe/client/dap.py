@@ -15,6 +15,7 @@ Body = dict[str, Any]
 
 INITIALIZE_TIMEOUT = 30  # Seconds. What listens on a wrong port may never answer.
 DISCONNECT_TIMEOUT = 10.0
+_NO_PROGRAM = "No more messages"  # What the adapter answers once the program has gone.
 
 
 class DebuggerError(Exception):
@@ -104,7 +105,8 @@ class DapClient:
                         future.set_result(message.get("body") or {})
                     else:
                         reason = message.get("message", "no reason given")
-                        future.set_exception(DebuggerError(reason))
+                        has_ended = reason == _NO_PROGRAM
+                        future.set_exception(Disconnected() if has_ended else DebuggerError(reason))
         self._fail_waiting(keep_open=False)
         self._disconnected.set()
         self.events.put(("terminated", {}))
