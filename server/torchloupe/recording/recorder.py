@@ -6,7 +6,7 @@ from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 
 from .. import import_watch
-from ..inspection import modes_at_raise, torch_private
+from ..inspection import modes_at_raise, strides, torch_private
 from ..inspection.devices import backends
 from ..inspection.nn import optimizers
 from ..inspection.python import members, objects, sources
@@ -150,6 +150,7 @@ def _hide_helpers() -> None:
         finite,
         metadata,
         projection,
+        strides,
         modes_at_raise,
         *map(sys.modules.__getitem__, inside),
     ):

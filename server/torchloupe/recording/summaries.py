@@ -15,6 +15,7 @@ from torch import nn
 from ..inspection import torch_private
 from ..inspection.devices import backends
 from ..inspection.python import members
+from ..inspection.strides import without_repeats
 from ..inspection.tensors import metadata
 from ..inspection.torch_private import dispatch
 
@@ -62,13 +63,16 @@ def can_summarise(tensor: Any) -> bool:
     """Within `Unseen`."""
     if not issubclass(type(tensor), torch.Tensor) or torch_private.functorch_level() is not None:
         return False
-    return (
-        metadata.is_dense(tensor)
-        and (tensor := plain(tensor)).numel() > 0
-        and tensor.dtype in _DTYPES
-        and backends.takes_ops(tensor)
-        and _has_its_memory(tensor)
-    )
+    if not (torch_private.is_ordinary(tensor) or metadata.is_dense(tensor)):
+        return False
+    tensor = plain(tensor)
+    if not (tensor.numel() and tensor.dtype in _DTYPES and backends.takes_ops(tensor)):
+        return False
+    try:
+        without_repeats(tensor)
+    except RuntimeError:  # A kernel would segfault on a storage that was freed, as FSDP frees them.
+        return False
+    return True
 
 
 def plain(tensor: Any) -> torch.Tensor:
@@ -82,28 +86,12 @@ def gradient(parameter: Any) -> Any:
     return metadata.unchecked_grad(parameter) if metadata.unchecked_is_leaf(parameter) else None
 
 
-def _has_its_memory(tensor: torch.Tensor) -> bool:
-    """A kernel would segfault on a storage that was freed, as FSDP frees them."""
-    try:
-        _once_each(tensor)
-    except RuntimeError:
-        return False
-    return True
-
-
-def _once_each(tensor: torch.Tensor) -> torch.Tensor:
-    """A view without the repeats of `expand`, which may be too many to read."""
-    strides = tensor.stride()
-    sizes = [size if stride else 1 for size, stride in zip(tensor.shape, strides, strict=True)]
-    return torch.as_strided(tensor, sizes, strides)
-
-
 def summary(tensor: torch.Tensor) -> Numbers:
     """The FIELDS. Within `Unseen`, and if `can_summarise`."""
     tensor = plain(tensor)
     part = sample(tensor).float()
     flat, rows = part.flatten(), part if part.dim() else part[None]
-    whole = _once_each(tensor)
+    whole = without_repeats(tensor)
     # aminmax would copy one that is not contiguous.
     low, high = torch.aminmax(whole) if whole.is_contiguous() else (whole.amin(), whole.amax())
     std, mean = torch.std_mean(flat, correction=0)
@@ -139,7 +127,7 @@ def unit_ranges(tensor: torch.Tensor, axis: int) -> Numbers:
 
 
 def _unit_ranges(tensor: torch.Tensor, axis: int, most: int) -> tuple[torch.Tensor, torch.Tensor]:
-    units = _once_each(plain(tensor)).movedim(axis, -1)
+    units = without_repeats(plain(tensor)).movedim(axis, -1)
     units = units[None, ..., :: -(-units.shape[-1] // most)]
     others = tuple(range(units.dim() - 1))
     return units.amin(others), units.amax(others)

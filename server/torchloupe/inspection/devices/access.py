@@ -14,7 +14,7 @@ import torch
 
 from ... import threads
 from ...process import shared
-from .. import torch_private
+from .. import strides, torch_private
 from ..python import scopes
 from ..python.sources import is_debugger, is_standard_library
 from ..reading import Unreadable, check_cancelled, first_line
@@ -104,8 +104,7 @@ def computable(array: torch.Tensor) -> torch.Tensor:
     if backend is None or backend.is_host or not array.numel():
         return array
     must_move = needs_host(array)
-    steps = zip(array.shape, array.stride(), strict=True)
-    span = 1 + sum((size - 1) * stride for size, stride in steps)
+    span = strides.span(array)
     if span <= (_MOST_COPIED if must_move else _ALWAYS_COPIED):
         # As one stretch of memory, which needs no temporary on the device.
         memory = backend.to_host(array.as_strided((span,), (1,)))

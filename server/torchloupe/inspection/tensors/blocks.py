@@ -9,7 +9,7 @@ import torch
 
 from ..devices.access import computable
 from ..reading import Unreadable, check_cancelled
-from .values import without_repeats
+from ..strides import without_repeats
 
 BLOCK = 1 << 19
 MAX_ELEMENTS = 2**32
@@ -50,7 +50,7 @@ def in_memory_order(array: torch.Tensor) -> Iterator[torch.Tensor]:
 
 def unexpanded(array: torch.Tensor) -> torch.Tensor:
     """With each expanded axis cut to one element."""
-    once = array.as_strided(without_repeats(array), array.stride(), array.storage_offset())
+    once = without_repeats(array)
     if once.numel() > MAX_ELEMENTS:
         raise Unreadable(
             f"its {once.numel():,} elements are over the limit of {MAX_ELEMENTS:,}; look at a slice"

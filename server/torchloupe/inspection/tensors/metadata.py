@@ -13,6 +13,7 @@ from ... import wording
 from .. import torch_private
 from ..python.objects import attributes, derives_from, type_name
 from ..reading import Unreadable
+from ..strides import span
 from ..torch_private import TensorBase, field
 
 Shape = tuple[int | str, ...]  # A string stands for a symbolic or ragged size.
@@ -141,11 +142,9 @@ def extent(tensor: torch.Tensor) -> Extent | None:
     storage = torch_private.storage_address(tensor)
     if storage is None:
         return None
-    steps = zip(TensorBase.size(tensor), TensorBase.stride(tensor), strict=True)
     width = TensorBase.element_size(tensor)
     start = TensorBase.storage_offset(tensor) * width
-    span = (1 + sum((size - 1) * stride for size, stride in steps)) * width
-    return Extent(storage, start, start + span, torch_private.data_pointer(tensor))
+    return Extent(storage, start, start + span(tensor) * width, torch_private.data_pointer(tensor))
 
 
 def _nested_size(tensor: torch.Tensor, axis: int) -> int | str:

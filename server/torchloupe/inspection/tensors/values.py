@@ -14,6 +14,7 @@ from .. import torch_private
 from ..devices import access, backends
 from ..python.objects import attributes, derives_from, type_name
 from ..reading import Unreadable, check_cancelled, first_line
+from ..strides import span, without_repeats
 from ..thread_state import ThreadState
 from ..torch_private import TensorBase, field
 
@@ -170,24 +171,16 @@ def _dense(tensor: torch.Tensor) -> PlainArray:
 
 def _checked(tensor: torch.Tensor) -> torch.Tensor:
     try:
-        # Unlike any kernel, as_strided checks the tensor against the size of its storage.
-        tensor.as_strided(without_repeats(tensor), tensor.stride(), tensor.storage_offset())
+        without_repeats(tensor)
     except RuntimeError:
         raise Unreadable("its storage was freed or shrunk, as FSDP does between uses") from None
     return tensor
 
 
-def without_repeats(tensor: torch.Tensor) -> list[int]:
-    """The sizes, with each expanded axis counted once."""
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return [min(size, 1) if stride == 0 else size for size, stride in steps]
-
-
 def _check_quantized_storage(tensor: torch.Tensor) -> None:
     # Per-channel tensors reject as_strided. Autograd never sees them, so the use count is harmless.
     packed = {torch.quint4x2: 2, torch.quint2x4: 4}.get(tensor.dtype, 1)
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    end = tensor.storage_offset() + 1 + sum((size - 1) * stride for size, stride in steps)
+    end = tensor.storage_offset() + span(tensor)
     if tensor.numel() and tensor.untyped_storage().nbytes() * packed < end * tensor.element_size():
         raise Unreadable("its storage was freed or shrunk")
 
