@@ -161,3 +161,39 @@ def test_the_search_ends(body):
     row = row_of(crashed, "y")
     assert crashed.code == "size-mismatch" and "f32[2, 5]" in row["detail"]
     assert len(row["children"]) < 20
+
+
+@LEVELS
+@pytest.mark.parametrize("call", ["self.store(ones)", "self.pass_on(ones)", "self(ones)"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("{call}", "self.kept = None"), ("pass", "{call}")],
+    ids=["before the read", "after the read"],
+)
+def test_an_attribute_that_a_method_assigns_is_never_taken_for_its_other_value(
+    call, before, after, level
+):
+    program = f"""
+class Cache(nn.Module):
+    def store(self, x):
+        self.kept = x
+    def pass_on(self, x):
+        self.store(x)
+    def forward(self, x):
+        self.pass_on(x)
+    def run(self, zeros, ones):
+        self.kept = zeros
+        {before.format(call=call)}
+        x = self.kept + 1
+        {after.format(call=call)}
+        x.view(3)
+Cache().run(torch.zeros(5), torch.ones(7))
+"""
+
+    def read(crashed):
+        trail = [step.value for step in steps.trail(operand(crashed))]
+        return [(each.op, each.shape) for each in (*trail, trail[0].maker.args[0])]
+
+    (op, shape), *earlier = trace(program, read, level=level)
+    assert op == "add" and {each for _, each in earlier} <= {shape, None}
+    assert ("zeros" in dict(earlier)) == (shape == (5,))

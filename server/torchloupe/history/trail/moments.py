@@ -95,7 +95,8 @@ class Knowledge(Protocol):
 
 
 def assigned(statements: Iterable[Statement]) -> frozenset[str]:
-    """`name[]` stands for the items of a list, dict or tensor."""
+    """`name[]` stands for the items of a list, dict or tensor, and `name()` for whatever a call of
+    it may assign."""
     return frozenset().union(*map(_assigned_by, statements))
 
 
@@ -104,7 +105,8 @@ def _assigned_by(statement: Statement) -> frozenset[str]:
     filled = [trees.receiver(call) for call in statement.methods(*_FILLERS)]
     filled += [statement.target.value] if isinstance(statement.target, ast.Subscript) else []
     items = (f"{path}[]" for path in map(trees.path, filled) if path)
-    return frozenset(filter(None, (statement.stored, _reshaped(statement), *items)))
+    calls = (f"{path}()" for each in statement.calls if (path := trees.path(each.func)))
+    return frozenset(filter(None, (statement.stored, _reshaped(statement), *items, *calls)))
 
 
 @lru_cache(maxsize=256)
@@ -115,6 +117,12 @@ def assigned_in(body: Body) -> frozenset[str]:
 @lru_cache(maxsize=4096)
 def _assigned_between(body: Body, first: Statement, last: Statement) -> frozenset[str]:
     return assigned({first, *result_flow.on_the_way(body, first, last)})
+
+
+def assigned_since(end: Moment, moment: Moment) -> frozenset[str]:
+    """From the end of a statement up to a later moment of the same run."""
+    between = result_flow.on_the_way(moment.run.body, end.statement, moment.statement)
+    return assigned(between)
 
 
 def assigned_value(statement: Statement, path: str) -> ast.expr | None:

@@ -21,8 +21,8 @@ from ...inspection.names import expressions
 from ...inspection.python.objects import MISSING, instance_dict, is_a, is_atom
 from ...inspection.reading import check_cancelled
 from ..history import History
-from . import comprehensions, containers, moments
-from .calls import CallReader
+from . import attribute_writes, comprehensions, containers, moments
+from .calls import CallReader, class_of
 from .constructor_arguments import Constructors
 from .containers import item_of
 from .loaders import element_of
@@ -171,7 +171,12 @@ class Tracer:
         return known.coming_from(lambda: self._variable(name, around, blank).earlier())
 
     def _assigned(
-        self, path: str, known: Value, moment: Moment, at_start: Callable[[], Value | None]
+        self,
+        path: str,
+        known: Value,
+        moment: Moment,
+        at_start: Callable[[], Value | None],
+        is_overwritten: Callable[[frozenset[str]], bool] | None = None,
     ) -> Value:
         def value_after(end: Moment | None) -> Value:
             if end is None:
@@ -184,6 +189,8 @@ class Tracer:
             # Assigning to the items of a tensor changes nothing that is known of it.
             paths = {path} if known.kind else {path, f"{path}[]"}
             ends = moments.last_assignments(self, paths, moment)
+            since = (moments.assigned_since(end, moment) for end in ends if end)
+            ends = [] if is_overwritten and any(map(is_overwritten, since)) else ends
             found = one_of([value_after(end) for end in ends[:MAX_OPTIONS]], known)
             found = None if ends[MAX_OPTIONS:] else found
             if found is not None and found.site:
@@ -202,11 +209,15 @@ class Tracer:
         if name in _PROPERTIES and (owner.kind or (owner.held is MISSING and not owner.items())):
             return with_result(replace(blank, op=name, args=(owner,)))
         stored = self.attribute(owner, name, blank)
+        is_overwritten = partial(
+            attribute_writes.may_assign, trees.path(tree.value), class_of(owner), name
+        )
         current = _unless_changed(stored, path, moment, blank)
+        current = blank if is_overwritten(moment.changed) else current
         if {path, f"{path}[]"}.isdisjoint(moments.assigned_in(moment.run.body)):
             return current
         known = of_object(current.held, blank.text, blank.site)
-        return self._assigned(path, known, moment, lambda: current)
+        return self._assigned(path, known, moment, lambda: current, is_overwritten)
 
     def attribute(self, owner: Value, name: str, blank: Value) -> Value:
         if owner.held is MISSING and owner.cls is not None and owner.item(name) is None:
