@@ -149,7 +149,7 @@ export class LanguageServer {
             ? next(document, range, context, token)
             : [],
         provideInlayHints: (document, range, token, next) =>
-          this.focus.stop && inlayHintsEnabled() ? next(document, range, token) : [],
+          this.currentHints(() => next(document, range, token)),
       },
       errorHandler: {
         error: () => ({ action: ErrorAction.Continue, handled: true }),
@@ -160,6 +160,16 @@ export class LanguageServer {
         },
       },
     };
+  }
+
+  /** VS Code misses a refresh while it waits for hints, so they must not outlive their stop. */
+  private async currentHints(
+    ask: () => vscode.ProviderResult<vscode.InlayHint[]>,
+  ): Promise<vscode.InlayHint[]> {
+    const { stop } = this.focus;
+    if (!stop || !inlayHintsEnabled()) return [];
+    const hints = await ask();
+    return stop === this.focus.stop ? (hints ?? []) : this.currentHints(ask);
   }
 
   private giveUp(reason: string): void {
