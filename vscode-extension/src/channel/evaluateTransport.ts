@@ -26,9 +26,13 @@ export class EvaluateTransport implements Transport {
     this.receiver = undefined;
   }
 
+  /**
+   * Cancels wait for the next request. Most come as the program resumes, which ends all reads
+   * anyway, and under ipykernel a stop can be lost if it arrives during a request.
+   */
   private async exchange(): Promise<void> {
     try {
-      while (this.receiver && (this.outbox.length > 0 || this.receiver.awaitsReplies)) {
+      while (this.receiver?.awaitsReplies) {
         const frames = Buffer.concat(this.outbox.splice(0));
         const replies = await this.evaluate(expressions.exchange(frames));
         this.receiver?.receive(Buffer.from(replies, "base64"));

@@ -91,6 +91,24 @@ test("the evaluate transport batches requests, and polls only while replies are 
   );
 });
 
+test("over evaluate, a cancel travels with the next request and never alone", async () => {
+  const trips: string[][] = [];
+  const stop = new AbortController();
+  const transport = new EvaluateTransport((expression) => {
+    const sent = decode(Buffer.from(/exchange\("(.*)"\)$/.exec(expression)?.[1] ?? "", "base64"));
+    trips.push(sent.map(({ method }) => method));
+    stop.abort();
+    const replies = sent.map(({ id, method }) => encodeFrame({ v: 1, id, result: method }));
+    return Promise.resolve(Buffer.concat(replies).toString("base64"));
+  });
+  const channel = new Channel(transport);
+  await assert.rejects(channel.request("panel", { frame: 1 }, stop.signal), { code: "cancelled" });
+  await new Promise((resolve) => setImmediate(resolve));
+  assert.deepEqual(trips, [["panel"]]);
+  await channel.request("status", {});
+  assert.deepEqual(trips, [["panel"], ["cancel", "status"]]);
+});
+
 test("a failed evaluate ends the requests that it carried", async () => {
   const channel = new Channel(new EvaluateTransport(() => Promise.reject(new Error("Gone."))));
   await assert.rejects(channel.request("status", {}), { code: "disconnected", message: /Gone/ });
