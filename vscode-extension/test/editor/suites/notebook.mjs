@@ -85,6 +85,9 @@ function cells(editor, { file, label, debug }) {
     if (debug === debugNotebook) return;
     // The Interactive Window first stops at the top of the cell.
     await panel.shows(new RegExp(`^${placeOf("model = Net")} `));
+    // ipykernel loses a stop that arrives during an `evaluate`, so the panel has to be done.
+    await panel.shows(/offset +f32\[7\]/);
+    await panel.lacks(/ …( |$)/m);
     await editor.command("workbench.action.debug.continue");
   });
 
