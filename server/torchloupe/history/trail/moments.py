@@ -115,14 +115,8 @@ def assigned_in(body: Body) -> frozenset[str]:
 
 
 @lru_cache(maxsize=4096)
-def _assigned_between(body: Body, first: Statement, last: Statement) -> frozenset[str]:
-    return assigned({first, *result_flow.on_the_way(body, first, last)})
-
-
-def assigned_since(end: Moment, moment: Moment) -> frozenset[str]:
-    """From the end of a statement up to a later moment of the same run."""
-    between = result_flow.on_the_way(moment.run.body, end.statement, moment.statement)
-    return assigned(between)
+def assigned_between(body: Body, first: Statement, last: Statement) -> frozenset[str]:
+    return assigned(result_flow.on_the_way(body, first, last))
 
 
 def assigned_value(statement: Statement, path: str) -> ast.expr | None:
@@ -274,6 +268,6 @@ class _Walk:
         return not is_known or jumps == (goal is branch.following[0])
 
     def _end_of(self, statement: Statement, way: _Way) -> Moment:
-        between = _assigned_between(self._run.body, statement, self._start.statement)
-        changed = way.changed | between
+        between = assigned_between(self._run.body, statement, self._start.statement)
+        changed = way.changed | _assigned_by(statement) | between
         return Moment(self._run, statement.end, way.time, changed, self._is_exact, way.is_looped)

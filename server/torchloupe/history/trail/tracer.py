@@ -189,7 +189,8 @@ class Tracer:
             # Assigning to the items of a tensor changes nothing that is known of it.
             paths = {path} if known.kind else {path, f"{path}[]"}
             ends = moments.last_assignments(self, paths, moment)
-            since = (moments.assigned_since(end, moment) for end in ends if end)
+            body, read = moment.run.body, moment.statement
+            since = (moments.assigned_between(body, end.statement, read) for end in ends if end)
             ends = [] if is_overwritten and any(map(is_overwritten, since)) else ends
             found = one_of([value_after(end) for end in ends[:MAX_OPTIONS]], known)
             found = None if ends[MAX_OPTIONS:] else found
