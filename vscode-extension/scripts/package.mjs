@@ -68,14 +68,12 @@ function requireOneVersion() {
   }
 }
 
-/** Its pictures are under IMAGES_URL, as the Marketplace wants them, or else inside the page. */
+/** VS Code shows only pictures that are on the web, so without IMAGES_URL they are left out. */
 function writeMarketplacePage() {
   const page = fs
     .readFileSync(join(extension, "README.md"), "utf8")
-    .replace(/(?<=\]\()\.\.\/docs\/images\/([\w-]+\.png)/g, (path, name) =>
-      process.env.IMAGES_URL
-        ? `${process.env.IMAGES_URL}/${name}`
-        : `data:image/png;base64,${fs.readFileSync(join(extension, path), "base64")}`,
+    .replace(/^(!\[.*\])\(\.\.\/docs\/images\/([\w-]+\.png)\)\s+/gm, (_, label, name) =>
+      process.env.IMAGES_URL ? `${label}(${process.env.IMAGES_URL}/${name})\n\n` : "",
     );
   fs.writeFileSync(join(extension, "out", "README.md"), page);
   return "out/README.md";
