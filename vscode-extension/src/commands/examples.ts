@@ -1,12 +1,44 @@
 import * as vscode from "vscode";
 
 const STOP = /# stop$/m;
+const EXAMPLES = { crash: "crash.py", silent: "silent.py" };
+
+/** A double click on the walkthrough's button runs the command twice. */
+let isStarting = false;
 
 /** Debugs a copy of one of the walkthrough's programs, which the user is free to edit. */
 export async function debugExample(context: vscode.ExtensionContext, name: unknown): Promise<void> {
-  const file = name === "silent" ? "silent.py" : "crash.py";
+  if (isStarting) return;
+  isStarting = true;
+  try {
+    if (await endSession(context))
+      await start(context, name === "silent" ? EXAMPLES.silent : EXAMPLES.crash);
+  } finally {
+    isStarting = false;
+  }
+}
+
+/** Another session would keep the focus. The user's own ends only if they agree. */
+async function endSession(context: vscode.ExtensionContext): Promise<boolean> {
+  const session = vscode.debug.activeDebugSession;
+  if (!session) return true;
+  const isExample = Object.values(EXAMPLES).some(
+    (file) => copyOf(context, file).fsPath === session.configuration.program,
+  );
+  const question = "Stop debugging your program, and debug the example?";
+  if (!isExample && !(await vscode.window.showWarningMessage(question, { modal: true }, "Stop")))
+    return false;
+  await vscode.debug.stopDebugging(isExample ? session : undefined);
+  return true;
+}
+
+function copyOf(context: vscode.ExtensionContext, file: string): vscode.Uri {
+  return vscode.Uri.file(vscode.Uri.joinPath(context.globalStorageUri, file).fsPath);
+}
+
+async function start(context: vscode.ExtensionContext, file: string): Promise<void> {
   const original = vscode.Uri.joinPath(context.extensionUri, "bundled", "examples", file);
-  const copy = vscode.Uri.file(vscode.Uri.joinPath(context.globalStorageUri, file).fsPath);
+  const copy = copyOf(context, file);
   await vscode.workspace.fs.copy(original, copy, { overwrite: true });
   const { document } = await vscode.window.showTextDocument(copy, { preview: false });
 
@@ -17,7 +49,6 @@ export async function debugExample(context: vscode.ExtensionContext, name: unkno
     const line = new vscode.Position(document.positionAt(stop.index).line, 0);
     vscode.debug.addBreakpoints([new vscode.SourceBreakpoint(new vscode.Location(copy, line))]);
   }
-  await vscode.debug.stopDebugging();
   await vscode.debug.startDebugging(vscode.workspace.workspaceFolders?.[0], {
     name: file,
     type: "debugpy",

@@ -9,22 +9,39 @@ const FILE = "meant.py";
 /** The first five minutes, in a window of 1440 × 900 in which nothing was resized. */
 export function defaultLayout(editor) {
   const { panel, page } = editor;
-  const followStep = async (step) => {
-    await until(async () => {
-      await editor.command("workbench.action.openWalkthrough", "torchloupe.torchloupe#start");
-      await page.locator(".getting-started-step", { hasText: step }).click({ timeout: 3000 });
-    });
-    await page.locator(".getting-started-step.expanded").getByText("Debug the Example").click();
-  };
+  const answerDialog = (label) =>
+    page.locator(".monaco-dialog-box").getByRole("button", { name: label, exact: true }).click();
 
   after(() => editor.command("workbench.action.closeAllGroups"));
 
+  test("the example leaves the user's program alone, unless they agree", async () => {
+    await editor.debug("plain.py");
+    const asked = editor.command("torchloupe.debugExample", "silent");
+    await answerDialog("Cancel");
+    await asked;
+    await page.keyboard.press("F5");
+    await editor.terminalShows(/torch imported: False/);
+  });
+
   test("the walkthrough leads to a finding, in full, beside 15 rows and all the rest", async () => {
-    await followStep("does not learn");
+    await editor.debug("plain.py");
+    const step = page.locator(".getting-started-step", { hasText: "does not learn" });
+    const button = step.getByText("Debug the Example");
+    await until(async () => {
+      // The first time, VS Code shows its own walkthrough instead.
+      await editor.command("workbench.action.openWalkthrough", "torchloupe.torchloupe#start");
+      // The middle of a step that is open is its button.
+      await step.locator(".step-title").click({ timeout: 3000 });
+      await button.click({ trial: true, timeout: 3000 });
+    });
+    await button.dblclick();
+    await answerDialog("Stop");
     const finding = await explanation(editor, /Softmax/);
+    // The double click asked once, and started one session.
+    assert.equal(await page.locator(".monaco-dialog-box, .debug-call-stack .session").count(), 0);
     assert.ok((await panel.pane.locator(".monaco-list").boundingBox()).height >= 15 * 22);
     for (const part of [".debug-variables", ".debug-top-stack-frame-line", ".xterm"])
-      assert.ok(await page.locator(part).first().isVisible(), part);
+      await page.locator(part).filter({ visible: true }).first().waitFor();
     assert.equal(await page.locator(".part.auxiliarybar :focus").count(), 0);
     assert.match(await finding.locator("pre").first().innerText(), /model = nn\.Sequential/);
     await finding.locator(".place a").first().click();
