@@ -141,7 +141,10 @@ PLANTED = [
 ]
 
 
-@pytest.mark.parametrize(("name", "path", "change", "phase", "inside"), PLANTED)
+@pytest.mark.parametrize(
+    ("name", "path", "change", "phase", "inside"),
+    [pytest.param(*each, marks=() if each[0] == "gpt2" else pytest.mark.full) for each in PLANTED],
+)
 def test_a_changed_layer_is_named(tmp_path, reference, name, path, change, phase, inside):
     changed = recorded(tmp_path, train, name, lambda model: change(attrgetter(path)(model)))
     found = Diff(reference(name), changed)

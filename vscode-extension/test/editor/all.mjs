@@ -48,7 +48,10 @@ const SUITES = {
   lateLoading,
 };
 
+/** CI has no time for these. */
 const FULL = [
+  "coreCases",
+  "comparing",
   "assorted",
   "tracking",
   "notebook",
