@@ -197,3 +197,85 @@ Cache().run(torch.zeros(5), torch.ones(7))
     (op, shape), *earlier = trace(program, read, level=level)
     assert op == "add" and {each for _, each in earlier} <= {shape, None}
     assert ("zeros" in dict(earlier)) == (shape == (5,))
+
+
+CACHE = """
+class Base(nn.Module):
+    def store(self, x):
+        self.kept = x
+        return 0
+class Cache(Base):
+    def __init__(self):
+        super().__init__()
+        self.kept, self.listed = torch.zeros(5), [torch.zeros(5)]
+        self.register_buffer("table", torch.zeros(5))
+    def add(self, x):
+        self.listed.append(x)
+    def grow(self, x):
+        self.register_buffer("table", x)
+    def put(self, name, x):
+        setattr(self, name, x)
+    def forward(this):
+        return this.kept.sum(0, keepdim=True)
+    def total(this):
+        return this.kept.sum(0, keepdim=True)
+    def run(self, later):
+        x = {read}
+        {write}
+        x.view(3)
+def run(cache, later):
+    x = {read}
+    {write}
+    x.view(3)
+{caller}(Cache(), torch.ones(7))
+"""
+
+
+def shapes_in_trail(read, write, level):
+    caller = "run" if "cache" in read else "Cache.run"
+    program = CACHE.format(read=read, write=write, caller=caller)
+    return trace(program, lambda c: {s.value.shape for s in steps.trail(operand(c))}, level=level)
+
+
+@LEVELS
+@pytest.mark.parametrize(
+    ("read", "write"),
+    [
+        ("self.kept.sum(0, keepdim=True)", "super().store(later)"),
+        ("self.kept.sum(0, keepdim=True)", "setattr(self, 'kept', later)"),
+        ("self.kept.sum(0, keepdim=True)", "self.put('kept', later)"),
+        ("self.listed[-1].sum(0, keepdim=True)", "self.add(later)"),
+        ("self.table.sum(0, keepdim=True)", "self.grow(later)"),
+        ("self.table.sum(0, keepdim=True)", "self.register_buffer('table', later)"),
+        ("self.total()", "self.store(later)"),
+        ("cache.total()", "cache.store(later)"),
+        ("cache.total()", "cache.kept = later"),
+        ("cache()", "cache.store(later)"),
+    ],
+)
+def test_a_read_is_not_given_the_value_that_came_later(read, write, level):
+    assert (7,) not in shapes_in_trail(read, write, level)
+    assert (5,) in shapes_in_trail(read, "pass", level)
+
+
+@LEVELS
+def test_setting_one_attribute_leaves_the_others_known(level):
+    assert (5,) in shapes_in_trail("self.kept.sum(0, keepdim=True)", "self.grow(later)", level)
+
+
+@LEVELS
+def test_a_method_may_assign_earlier_in_the_statement_that_reads(level):
+    program = """
+class Cache:
+    def store(self, x):
+        self.kept = x
+        return 0
+    def run(self):
+        self.kept = torch.zeros(5)
+        x = torch.add(other=self.store(torch.ones(5)), input=self.kept)
+        self.kept = None
+        x.view(3)
+Cache().run()
+"""
+    given = trace(program, lambda crashed: operand(crashed).maker.kwargs["input"].op, level=level)
+    assert given != "zeros"

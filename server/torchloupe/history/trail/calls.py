@@ -77,14 +77,15 @@ class CallReader:
         if call.op in _MOVERS and call.args and not call.args[0].kind:
             return containers.moved(call)
         if call.owner is not None:
-            return self._unrecorded(call, moment) if self.history.level == "off" else call
+            return self._unrecorded(call, tree, moment) if self.history.level == "off" else call
         if call.op:
             return with_result(call)
         run = self.run_of(function, lambda: (call.args, call.kwargs), moment.run.parent)
         if run is None:
             return blank
         run.is_repeated = _may_be_repeated(run, tree, moment)
-        found = self._returned(run, moment, moment.is_exact and not run.is_repeated)
+        owner = moments.callee_path(tree, moment.run.body.code).rpartition(".")[0]
+        found = self._returned(run, moment, moment.is_exact and not run.is_repeated, owner)
         return blank if found is None else found.called(blank.text, blank.site)
 
     def attempt(self, tree: ast.Call, moment: Moment, blank: Value) -> tuple[Value, Any]:
@@ -202,11 +203,13 @@ class CallReader:
             given = (of_object(module, "self"), *args), kwargs
             run = self.run_of(forward, lambda: given, call, is_forward=True)
             end = moment and replace(moment, time=math.inf)
-            return self._returned(run, end, self.is_complete(call)) if run else None
+            tree = moment and moment.run.tree_of(call)
+            owner = trees.path(tree.func) if isinstance(tree, ast.Call) else ""
+            return self._returned(run, end, self.is_complete(call), owner) if run else None
 
         return found.coming_from(inside)
 
-    def _unrecorded(self, call: Value, moment: Moment) -> Value:
+    def _unrecorded(self, call: Value, tree: ast.Call, moment: Moment) -> Value:
         """Without a record, the code of a module's forward still says much."""
         module, stored = call.owner, instance_dict(call.owner)
         hooks = (torch_private.registry(module, f"_forward{when}_hooks") for when in ("", "_pre"))
@@ -214,7 +217,8 @@ class CallReader:
         run = self.run_of(class_attribute(type(module), "forward"), lambda: given, None)
         if run is None or "forward" in stored or any(hooks):
             return call
-        if (found := self._returned(replace(run, calls=[]), moment, is_exact=False)) is None:
+        run, owner = replace(run, calls=[]), trees.path(tree.func)
+        if (found := self._returned(run, moment, is_exact=False, owner=owner)) is None:
             return call
         if is_torch(run.body.code.co_filename) or not found.maker.op:
             return call.completed_by(replace(found, held=MISSING))
@@ -296,13 +300,19 @@ class CallReader:
             body, variables, parameters, parent, self.calls_from(code, parent), is_forward
         )
 
-    def _returned(self, run: FunctionRun, caller: Moment | None, is_exact: bool) -> Value | None:
+    def _returned(
+        self, run: FunctionRun, caller: Moment | None, is_exact: bool, owner: str = ""
+    ) -> Value | None:
+        """`owner` is how the caller spells the object whose method it is."""
         # A later run may have assigned to the same attributes, and so may the caller.
         changed = {path for path in moments.assigned_in(run.body) if "." in path}
         if caller is not None:
             code = caller.run.body.code
             own = {*code.co_varnames, *run.body.code.co_varnames}
             changed |= {p for p in caller.changed if p.removesuffix("[]") not in own}
+            if owner and run.body.code.co_argcount:
+                this, starts = run.body.code.co_varnames[0], (f"{owner}.", f"{owner}(")
+                changed |= {this + p[len(owner) :] for p in caller.changed if p.startswith(starts)}
         end = Moment(run, 0, caller.time if caller else math.inf, frozenset(changed), is_exact)
         ends = moments.returns(self.tracer, end)
         found = [self.tracer.value(e.statement.value, e) for e in ends if e.statement.value]

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
 from ...inspection.bytecode import result_flow, trees
@@ -26,6 +27,7 @@ _GUARDS = 12  # How many statements above an assignment are searched for the `if
 # These change their object, so for what is known of it they are as good as an assignment.
 _RESHAPERS = ("squeeze_", "unsqueeze_", "transpose_", "t_", "resize_", "resize_as_", "set_")
 _FILLERS = ("append", "extend", "insert", "pop", "update", "clear", "reverse", "sort", "remove")
+_SETTERS = ("register_buffer", "register_parameter", "register_module", "add_module")
 
 
 @dataclass(eq=False)
@@ -96,7 +98,7 @@ class Knowledge(Protocol):
 
 def assigned(statements: Iterable[Statement]) -> frozenset[str]:
     """`name[]` stands for the items of a list, dict or tensor, and `name()` for whatever a call of
-    it may assign."""
+    it may assign. `owner.name=` is set by the likes of `setattr`, and `owner.*=` may be any."""
     return frozenset().union(*map(_assigned_by, statements))
 
 
@@ -105,8 +107,36 @@ def _assigned_by(statement: Statement) -> frozenset[str]:
     filled = [trees.receiver(call) for call in statement.methods(*_FILLERS)]
     filled += [statement.target.value] if isinstance(statement.target, ast.Subscript) else []
     items = (f"{path}[]" for path in map(trees.path, filled) if path)
-    calls = (f"{path}()" for each in statement.calls if (path := trees.path(each.func)))
+    calls = (_assigned_by_call(each, statement) for each in statement.calls)
     return frozenset(filter(None, (statement.stored, _reshaped(statement), *items, *calls)))
+
+
+def _assigned_by_call(call: ast.Call, statement: Statement) -> str:
+    path, method = callee_path(call, statement.code), trees.attribute(call)
+    if path == "setattr" and call.args:
+        owner, given = trees.path(call.args[0]), call.args[1:]
+    elif method in _SETTERS:
+        owner, given = path.rpartition(".")[0], call.args
+    else:
+        return path and f"{path}()"
+    name = given[0].value if given and isinstance(given[0], ast.Constant) else None
+    return owner and f"{owner}.{name if type(name) is str else '*'}="
+
+
+def callee_path(call: ast.Call, code: CodeType) -> str:
+    """`super().forward` is spelled `self.forward`."""
+    receiver = trees.receiver(call)
+    if isinstance(receiver, ast.Call) and trees.path(receiver.func) == "super" and code.co_argcount:
+        return f"{code.co_varnames[0]}.{trees.attribute(call)}"
+    return trees.path(call.func)
+
+
+def assigned_since(end: Moment, read: Moment) -> frozenset[str]:
+    """From the end of one statement to a place within another."""
+    statement = read.statement
+    earlier = (each for each in statement.calls if each.col_offset < read.offset)
+    between = assigned_between(read.run.body, end.statement, statement)
+    return between.union(filter(None, (_assigned_by_call(each, statement) for each in earlier)))
 
 
 @lru_cache(maxsize=256)

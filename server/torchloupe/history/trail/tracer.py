@@ -162,7 +162,7 @@ class Tracer:
             return self.value(ast.Name(name, ast.Load()), run.outer)
         is_local = name in code.co_varnames + code.co_cellvars
         live = run.variables.get(name, MISSING if is_local else vars(builtins).get(name, MISSING))
-        known = _unless_changed(of_object(live, name, blank.site), name, moment, blank)
+        known = _unless_changed(of_object(live, name, blank.site), name, moment.changed, blank)
         if is_local or code.co_name == "<module>":
             return self._assigned(name, known, moment, lambda: run.parameters().get(name))
         around = run.outer if name in code.co_freevars else self.top_levels.get(code.co_filename)
@@ -176,7 +176,7 @@ class Tracer:
         known: Value,
         moment: Moment,
         at_start: Callable[[], Value | None],
-        is_overwritten: Callable[[frozenset[str]], bool] | None = None,
+        by_calls: Callable[[frozenset[str]], set[str]] | None = None,
     ) -> Value:
         def value_after(end: Moment | None) -> Value:
             if end is None:
@@ -189,9 +189,8 @@ class Tracer:
             # Assigning to the items of a tensor changes nothing that is known of it.
             paths = {path} if known.kind else {path, f"{path}[]"}
             ends = moments.last_assignments(self, paths, moment)
-            body, read = moment.run.body, moment.statement
-            since = (moments.assigned_between(body, end.statement, read) for end in ends if end)
-            ends = [] if is_overwritten and any(map(is_overwritten, since)) else ends
+            since = (moments.assigned_since(end, moment) for end in ends if end)
+            ends = [] if by_calls and any(by_calls(each) & paths for each in since) else ends
             found = one_of([value_after(end) for end in ends[:MAX_OPTIONS]], known)
             found = None if ends[MAX_OPTIONS:] else found
             if found is not None and found.site:
@@ -210,15 +209,12 @@ class Tracer:
         if name in _PROPERTIES and (owner.kind or (owner.held is MISSING and not owner.items())):
             return with_result(replace(blank, op=name, args=(owner,)))
         stored = self.attribute(owner, name, blank)
-        is_overwritten = partial(
-            attribute_writes.may_assign, trees.path(tree.value), class_of(owner), name
-        )
-        current = _unless_changed(stored, path, moment, blank)
-        current = blank if is_overwritten(moment.changed) else current
+        by_calls = partial(attribute_writes.by_calls, trees.path(tree.value), class_of(owner), name)
+        current = _unless_changed(stored, path, moment.changed | by_calls(moment.changed), blank)
         if {path, f"{path}[]"}.isdisjoint(moments.assigned_in(moment.run.body)):
             return current
         known = of_object(current.held, blank.text, blank.site)
-        return self._assigned(path, known, moment, lambda: current, is_overwritten)
+        return self._assigned(path, known, moment, lambda: current, by_calls)
 
     def attribute(self, owner: Value, name: str, blank: Value) -> Value:
         if owner.held is MISSING and owner.cls is not None and owner.item(name) is None:
@@ -295,10 +291,10 @@ class Tracer:
         return with_result(replace(blank, op=op + "_" * is_in_place, args=tuple(parts)))
 
 
-def _unless_changed(live: Value, path: str, moment: Moment, blank: Value) -> Value:
+def _unless_changed(live: Value, path: str, changed: frozenset[str], blank: Value) -> Value:
     is_container = live.held is not MISSING and not live.kind and not is_a(live.held, nn.Module)
-    is_refilled = is_container and f"{path}[]" in moment.changed
-    return blank if path in moment.changed or is_refilled else live
+    is_refilled = is_container and f"{path}[]" in changed
+    return blank if path in changed or is_refilled else live
 
 
 def _built_items(tree: Computed, parts: list[Value]) -> Items | None:
