@@ -20,15 +20,18 @@ export async function debugExample(context: vscode.ExtensionContext, name: unkno
 
 /** Another session would keep the focus. The user's own ends only if they agree. */
 async function endSession(context: vscode.ExtensionContext): Promise<boolean> {
-  const session = vscode.debug.activeDebugSession;
+  let session = vscode.debug.activeDebugSession;
   if (!session) return true;
+  while (session.parentSession) session = session.parentSession;
+  const program: unknown = session.configuration.program;
   const isExample = Object.values(EXAMPLES).some(
-    (file) => copyOf(context, file).fsPath === session.configuration.program,
+    (file) => copyOf(context, file).fsPath === program,
   );
   const question = "Stop debugging your program, and debug the example?";
   if (!isExample && !(await vscode.window.showWarningMessage(question, { modal: true }, "Stop")))
     return false;
-  await vscode.debug.stopDebugging(isExample ? session : undefined);
+  // Without a session as its argument, this would also kill a program that was attached to.
+  await vscode.debug.stopDebugging(session);
   return true;
 }
 

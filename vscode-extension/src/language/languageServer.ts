@@ -162,7 +162,7 @@ export class LanguageServer {
     };
   }
 
-  /** VS Code misses a refresh while it waits for hints, so they must not outlive their stop. */
+  /** VS Code misses a refresh while it waits for hints, so ask again if the stop changed. */
   private async currentHints(
     ask: () => vscode.ProviderResult<vscode.InlayHint[]>,
   ): Promise<vscode.InlayHint[]> {

@@ -88,6 +88,8 @@ export class Panel {
   /** Chooses from a row's context menu. */
   choose(item, ...path) {
     return this.editor.choose(item, async () => {
+      // VS Code forgets which row a menu is for if it redraws the rows, as when figures arrive.
+      await this.lacks(/\S +…( |$)/m);
       const { element } = await this.find(...path);
       await element.locator(".label-name").click({ button: "right" });
     });

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
-import { after, test } from "node:test";
+import { join } from "node:path";
+import { after, before, test } from "node:test";
+import { startListening } from "../attach.mjs";
 import { explanation } from "../explanation.mjs";
 import { Picture } from "../picture.mjs";
 import { until } from "../until.mjs";
@@ -12,19 +14,30 @@ export function defaultLayout(editor) {
   const answerDialog = (label) =>
     page.locator(".monaco-dialog-box").getByRole("button", { name: label, exact: true }).click();
 
-  after(() => editor.command("workbench.action.closeAllGroups"));
+  let attached;
+
+  before(async () => {
+    attached = await startListening(editor, join(editor.workspace, "plain.py"));
+    await editor.prepare("plain.py");
+    await editor.startDebugging(attached.configuration);
+    await editor.stopped();
+  });
+
+  after(async () => {
+    attached?.program.kill();
+    await editor.command("workbench.action.closeAllGroups");
+  });
 
   test("the example leaves the user's program alone, unless they agree", async () => {
-    await editor.debug("plain.py");
+    const sessionId = () => editor.host((vscode) => vscode.debug.activeDebugSession.id);
+    const own = await sessionId();
     const asked = editor.command("torchloupe.debugExample", "silent");
     await answerDialog("Cancel");
     await asked;
-    await page.keyboard.press("F5");
-    await editor.terminalShows(/torch imported: False/);
+    assert.equal(await sessionId(), own);
   });
 
   test("the walkthrough leads to a finding, in full, beside 15 rows and all the rest", async () => {
-    await editor.debug("plain.py");
     const step = page.locator(".getting-started-step", { hasText: "does not learn" });
     const button = step.getByText("Debug the Example");
     await until(async () => {
@@ -51,6 +64,10 @@ export function defaultLayout(editor) {
       );
       assert.match(line, /^model = /);
     });
+  });
+
+  test("the program that was attached to until then runs to its end", async () => {
+    await until(() => assert.equal(attached.program.exitCode, 0));
   });
 
   test("Calls opens on the latest call, and a failed question leaves no row", async () => {

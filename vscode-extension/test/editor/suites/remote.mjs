@@ -1,11 +1,8 @@
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { copyFileSync, mkdirSync } from "node:fs";
-import { createInterface } from "node:readline";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
-import { python } from "../../../scripts/paths.mjs";
+import { startListening } from "../attach.mjs";
 import { Picture } from "../picture.mjs";
 import { killTree } from "../processes.mjs";
 
@@ -18,17 +15,15 @@ export function remote(editor) {
     const remoteRoot = join(editor.root, "elsewhere");
     mkdirSync(remoteRoot);
     copyFileSync(join(editor.workspace, "train.py"), join(remoteRoot, "train.py"));
-    program = spawn(python, [join(editor.workspace, "listen.py"), join(remoteRoot, "train.py")], {
+    const started = await startListening(editor, join(remoteRoot, "train.py"), {
       cwd: remoteRoot,
       // This path leads elsewhere for each process, as a path on another host would.
       env: { ...process.env, TMPDIR: "/proc/self/cwd" },
-      stdio: ["ignore", "pipe", "ignore"],
     });
-    const [port] = await once(createInterface(program.stdout), "line");
+    program = started.program;
     await editor.prepare("train.py");
     await editor.startDebugging({
-      request: "attach",
-      connect: { host: "127.0.0.1", port: Number(port) },
+      ...started.configuration,
       pathMappings: [{ localRoot: editor.workspace, remoteRoot: "." }],
     });
     await editor.stopped();

@@ -58,8 +58,6 @@ export function stopping(editor) {
 
   test("a breakpoint from the tree stops after that module, with locals alive", async () => {
     await panel.expand("Modules", "self");
-    // VS Code forgets which row a menu is for while it redraws the rows.
-    await panel.lacks(/ …( |$)/m);
     await panel.choose("Break on Module", "Modules", "self", "head");
     await editor.quickRow("After its forward").click();
     await listed.filter({ hasText: /after .*head/ }).waitFor();

@@ -1,0 +1,16 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { python } from "../../scripts/paths.mjs";
+
+/** Starts a script that waits for a debugger. Gives its process, and how to attach to it. */
+export async function startListening(editor, script, options) {
+  const program = spawn(python, [join(editor.workspace, "listen.py"), script], {
+    stdio: ["ignore", "pipe", "ignore"],
+    ...options,
+  });
+  const [port] = await once(createInterface(program.stdout), "line");
+  const connect = { host: "127.0.0.1", port: Number(port) };
+  return { program, configuration: { request: "attach", connect } };
+}
