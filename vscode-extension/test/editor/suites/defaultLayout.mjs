@@ -67,7 +67,7 @@ export function defaultLayout(editor) {
   });
 
   test("the program that was attached to until then runs to its end", async () => {
-    await until(() => assert.equal(attached.program.exitCode, 0));
+    await until(() => assert.deepEqual(attached.printed, ["torch imported: False"]));
   });
 
   test("Calls opens on the latest call, and a failed question leaves no row", async () => {
