@@ -59,9 +59,18 @@ export class Panel {
         const next = rows.find((row) => row.index > index && row.level <= level);
         rows = rows.filter((row) => row.index > index && row.index < (next?.index ?? Infinity));
       }
-      const element = this.pane.locator(`.monaco-list-row[data-index="${found.index}"]`);
-      return { ...found, element, below: rows };
+      return { ...found, element: await this.elementOf(found), below: rows };
     });
+  }
+
+  /** By its label where that is enough, since rows that arrive above it change its position. */
+  async elementOf({ index, level, label }) {
+    const [whole, start] = [label, `${label} `].map((text) => JSON.stringify(text));
+    const named = this.pane.locator(
+      `.monaco-list-row[aria-level="${level}"]:is([aria-label=${whole}], [aria-label^=${start}])`,
+    );
+    if ((await named.count()) === 1) return named;
+    return this.pane.locator(`.monaco-list-row[data-index="${index}"]`);
   }
 
   /** Expands each row along a path. */

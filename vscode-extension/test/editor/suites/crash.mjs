@@ -33,8 +33,11 @@ export function crash(editor) {
 
   test("a place in the panel leads to its line", async () => {
     await panel.expand("Findings", /^model\.head/);
-    await (await panel.find("Findings", /^built for/)).element.click();
-    await editor.cursorIsAt(FILE, "nn.Linear");
+    // Rows may still be arriving, and move under the pointer.
+    await until(async () => {
+      await (await panel.find("Findings", /^built for/)).element.click();
+      await editor.cursorIsAt(FILE, "nn.Linear", 5000);
+    });
   });
 
   test("the diagnostic is on the span at fault, and outlives the session", async () => {
