@@ -1,4 +1,5 @@
 import * as vscode from "vscode";
+import { rootOf } from "../debug/ranks";
 
 const STOP = /# stop$/m;
 const EXAMPLES = { crash: "crash.py", silent: "silent.py" };
@@ -20,9 +21,9 @@ export async function debugExample(context: vscode.ExtensionContext, name: unkno
 
 /** Another session would keep the focus. The user's own ends only if they agree. */
 async function endSession(context: vscode.ExtensionContext): Promise<boolean> {
-  let session = vscode.debug.activeDebugSession;
-  if (!session) return true;
-  while (session.parentSession) session = session.parentSession;
+  const active = vscode.debug.activeDebugSession;
+  if (!active) return true;
+  const session = rootOf(active);
   const program: unknown = session.configuration.program;
   const isExample = Object.values(EXAMPLES).some(
     (file) => copyOf(context, file).fsPath === program,

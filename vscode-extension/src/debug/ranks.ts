@@ -76,7 +76,7 @@ function isSameJob(...sessions: [vscode.DebugSession, vscode.DebugSession]): boo
   return roots[0] === roots[1] || roots.every((root) => root.configuration.request === "attach");
 }
 
-function rootOf(session: vscode.DebugSession): vscode.DebugSession {
+export function rootOf(session: vscode.DebugSession): vscode.DebugSession {
   return session.parentSession ? rootOf(session.parentSession) : session;
 }
 
